@@ -1,0 +1,60 @@
+"""The `geodamage` command. Each subcommand parses, calls one function and prints."""
+
+from __future__ import annotations
+
+import logging
+import sys
+
+import click
+
+from geodamage import GeodamageError, __version__
+
+from . import crop, evaluate, explain, infer, map, models, options, report, review, train
+
+__all__ = ["cli", "main"]
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="geodamage")
+@options.verbosity
+def cli() -> None:
+    """Building-by-building damage maps from post-disaster imagery.
+
+    Start with: geodamage infer after.tif --pre before.tif
+    """
+
+
+for _module in (crop, evaluate, explain, infer, map, models, report, review, train):
+    cli.add_command(_module.command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command line. Anything that a user can put right ends as one line and a non-zero exit."""
+    log = logging.getLogger("geodamage")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+    # Libraries log what they recover from; the failures that matter reach us as exceptions.
+    logging.getLogger().addHandler(logging.NullHandler())
+    try:
+        cli.main(arguments, "geodamage", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.UsageError as error:
+        _fail(
+            f"{error.format_message()} See {error.ctx.command_path if error.ctx else 'geodamage'} --help.",
+            2,
+        )
+    except (GeodamageError, OSError) as error:
+        log.debug("The error arose here:", exc_info=True)
+        _fail(str(error), 1)
+    except MemoryError:
+        _fail("Out of memory; use fewer --workers or a smaller --tile.", 1)
+    except click.Abort:
+        _fail(
+            "Interrupted. No output is half written, and infer and train resume if run again.", 130
+        )
+
+
+def _fail(message: str, code: int) -> None:
+    click.echo(f"Error: {' '.join(message.splitlines())}", err=True)
+    sys.exit(code)

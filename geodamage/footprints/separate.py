@@ -1,0 +1,118 @@
+"""From a class mask to one outline a building."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import cv2
+import numpy as np
+import shapely
+
+from ..grid import Box
+from .labels import CORE, EDGE
+from .regularize import regularize
+
+__all__ = ["MIN_AREA_M2", "outlines"]
+
+MIN_AREA_M2 = 10.0
+
+_HALO = 96
+_OPENING = np.ones((3, 3), np.uint8)
+_MIN_MARKER_M2 = 1.5
+_MIN_HOLE_M2 = 20.0
+_NECK = 0.5
+"""With no core to go by, a blob splits where it narrows to this share of its greatest width."""
+
+
+def outlines(
+    read: Callable[[Box], np.ndarray],
+    block: Box,
+    gsd: float,
+    min_area: float,
+    max_area: float | None = None,
+) -> list[shapely.Polygon]:
+    """Return, in pixel coordinates, the buildings of every blob that starts in a block.
+
+    `read` gives the class mask for any box. A blob starts at the leftmost pixel of its top row,
+    so exactly one block owns it, and that block reads on until it has seen all of it.
+    """
+    found = []
+    for box, blob, classes in _blobs(read, block):
+        if np.count_nonzero(blob) * gsd**2 < min_area:
+            continue
+        for piece in _split(blob, blob & (classes == CORE), gsd):
+            outline = _trace(piece, box, _MIN_HOLE_M2 / gsd**2)
+            if outline.area * gsd**2 >= min_area / 2:
+                outline = regularize(outline)
+                if min_area <= outline.area * gsd**2 <= (max_area or np.inf):
+                    found.append(outline)
+    return found
+
+
+def _blobs(
+    read: Callable[[Box], np.ndarray], block: Box
+) -> Iterator[tuple[Box, np.ndarray, np.ndarray]]:
+    done: set[tuple[int, int]] = set()
+    window = block.grown(_HALO)
+    while True:
+        classes = read(window)
+        mask = ((classes == CORE) | (classes == EDGE)).view(np.uint8)
+        mask = cv2.morphologyEx(mask, cv2.MORPH_OPEN, _OPENING)
+        _, labels, stats, _ = cv2.connectedComponentsWithStats(mask, connectivity=4)
+        # The opening is only right some pixels in from the window's rim.
+        trusted, needed = window.grown(-4), window.bounds
+        for label, (left, top, width, height, _) in enumerate(stats[1:].tolist(), 1):
+            box = Box(window.col + left, window.row + top, width, height)
+            start = (box.col + int((labels[top, left : left + width] == label).argmax()), box.row)
+            if start in done or Box(*start, 1, 1).clipped(block).empty:
+                continue
+            if box.clipped(trusted) == box:
+                done.add(start)
+                yield box, labels[box.within(window)] == label, classes[box.within(window)]
+            else:
+                more = box.grown(max(_HALO, width // 2, height // 2)).bounds
+                needed = (*np.minimum(needed, more)[:2], *np.maximum(needed, more)[2:])
+        if needed == window.bounds:
+            return
+        window = Box.around(*needed)
+
+
+def _split(blob: np.ndarray, core: np.ndarray, gsd: float) -> Iterator[np.ndarray]:
+    """Separate touching buildings by a watershed from markers."""
+
+    def depth() -> np.ndarray:
+        return cv2.distanceTransform(np.pad(blob, 1).view(np.uint8), cv2.DIST_L2, 5)[1:-1, 1:-1]
+
+    def seeds(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        _, markers = cv2.connectedComponents(mask.view(np.uint8), connectivity=4)
+        sizes = np.bincount(markers.ravel())
+        return markers, np.flatnonzero(sizes[1:] * gsd**2 >= _MIN_MARKER_M2) + 1
+
+    if not core.any():
+        distance = depth()
+        core = distance > _NECK * distance.max()
+    markers, kept = seeds(core)
+    if len(kept) < 2:
+        yield blob
+        return
+    from skimage.segmentation import watershed
+
+    markers[~np.isin(markers, kept)] = 0
+    away = cv2.distanceTransform((markers == 0).view(np.uint8), cv2.DIST_L2, 5)
+    basins = watershed(away, markers, mask=blob)
+    for label in kept:
+        yield basins == label
+
+
+def _trace(mask: np.ndarray, box: Box, min_hole: float) -> shapely.Polygon:
+    """Return the polygon along the outer edges of a mask's pixels."""
+    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+    padded = np.zeros((height + 2, width + 2), bool)
+    padded[1:-1, 1:-1] = mask[top : top + height, left : left + width]
+    corners = padded[1:, 1:] | padded[:-1, 1:] | padded[1:, :-1] | padded[:-1, :-1]
+    rings, _ = cv2.findContours(corners.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    shell, *holes = sorted(rings, key=cv2.contourArea, reverse=True)
+    origin = (box.col + left, box.row + top)
+    return shapely.Polygon(
+        shell[:, 0] + origin, [h[:, 0] + origin for h in holes if cv2.contourArea(h) >= min_hole]
+    )

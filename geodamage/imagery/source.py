@@ -1,0 +1,304 @@
+"""One raster file: what it is, and its pixels with their mask on any grid."""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+import os
+import threading
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+import cv2
+import numpy as np
+from rasterio.enums import MaskFlags, Resampling
+from rasterio.windows import Window
+
+from ..errors import ImageryError
+from ..geodesy import WGS84, crs_name, reproject
+from ..grid import Box, Grid
+from . import metadata, radiometry
+from .datasets import dataset, display_name, is_url
+
+__all__ = ["Source"]
+
+_SURVEY_SIDE = 1536
+_LATTICE = 9
+_survey_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Source:
+    """A description of one raster, cheap to send to another process."""
+
+    path: str
+    name: str
+    version: str
+    grid: Grid
+    dtype: str
+    roles: tuple[str, ...]
+    colours: tuple[int, ...]
+    nodata: float | None = field(compare=False)
+    has_mask_band: bool
+    palette: tuple[tuple[int, ...], ...] | None
+    date: dt.date | None
+    position: tuple[float, float] | None
+    lasting: bool = True
+    """False for the temporary copy of an array, and for a URL with a secret in it."""
+
+    @classmethod
+    def open(
+        cls,
+        path: str,
+        crs: str | None = None,
+        gsd: float | None = None,
+        bands: Sequence[int] | None = None,
+    ) -> Source:
+        """Read a file's header. `crs` and `gsd` serve only where the file has no CRS."""
+        name = display_name(path)
+        if is_url(path):
+            version = uuid.uuid4().hex
+        else:
+            path = os.path.abspath(path)
+            status = os.stat(path)
+            version = f"{status.st_size}-{status.st_mtime_ns}"
+        with dataset(path, version) as raster:
+            if not raster.count or raster.dtypes[0].startswith("complex"):
+                raise ImageryError(f"{name} holds no picture; export it as an RGB GeoTIFF.")
+            roles = tuple(role.name for role in raster.colorinterp)
+            tags = {**raster.tags(ns="IMAGERY"), **raster.tags()}
+            table = raster.colormap(1) if roles[0] == "palette" else None
+            return cls(
+                path=path,
+                name=name,
+                version=version,
+                grid=_grid_of(raster, name, crs, gsd),
+                dtype=raster.dtypes[0],
+                roles=roles,
+                colours=radiometry.colour_bands(name, roles, raster.descriptions, bands),
+                nodata=raster.nodata,
+                has_mask_band=list(raster.mask_flag_enums[0]) == [MaskFlags.per_dataset],
+                palette=tuple(table[i] for i in sorted(table)) if table else None,
+                date=metadata.capture_date(name, tags),
+                position=metadata.camera_position(tags),
+                lasting=not is_url(path) or name == path,
+            )
+
+    def describe(self) -> dict[str, Any]:
+        """Return what a run records of the file. A URL's secrets are left out."""
+        gsd = self.grid.gsd
+        return {
+            "name": self.name,
+            "path": self.path if self.lasting else None,
+            "date": self.date and self.date.isoformat(),
+            "gsd_m": round(gsd, 4) if gsd > 0 else None,
+            "crs": crs_name(self.grid.crs),
+            "size": [self.grid.width, self.grid.height],
+            "position": self.position,
+        }
+
+    @property
+    def is_photo(self) -> bool:
+        """Whether the file has no georeferencing at all."""
+        return self.grid.crs is None and self.grid.transform.is_identity
+
+    @property
+    def is_8_bit(self) -> bool:
+        return self.dtype == "uint8" or self.palette is not None
+
+    @property
+    def fill(self) -> float:
+        """The value that pixels with no imagery get in a chip."""
+        return self.nodata or 0
+
+    @property
+    def alpha(self) -> int | None:
+        """The zero-based band flagged as alpha, which may yet be near-infrared."""
+        return self.roles.index("alpha") if "alpha" in self.roles else None
+
+    def has_transparency(self, data: np.ndarray) -> bool:
+        """Tell whether the alpha band is a true one. A read, `data`, mostly settles it."""
+        if self.alpha is None:
+            return False
+        band = data[self.alpha]
+        return bool(((band == 0) | (band >= 255)).all() and radiometry.is_transparency(band)) or (
+            self.survey().transparent
+        )
+
+    def survey(self) -> Survey:
+        """Return facts about the whole file, read once and only when needed."""
+        with _survey_lock:
+            return _survey(self)
+
+    def as_classes(self) -> Source:
+        """Return the file as a mask: no value is taken for fill, and class 0 is never nodata."""
+        return replace(self, palette=self.palette or ((0, 0, 0, 255),), nodata=self.nodata or None)
+
+    def colour(self, data: np.ndarray) -> np.ndarray:
+        """Pick (3, h, w) red, green and blue from all bands, still in stored values."""
+        if self.palette:
+            table = np.array(self.palette, np.uint8)[:, :3]
+            return table.take(data[0], axis=0, mode="clip").transpose(2, 0, 1)
+        colours = self.colours or (0, 1, 2)
+        return data[:3] if colours == (0, 1, 2) else data[list(colours)]
+
+    def read_tagged(
+        self, box: Box, shape: tuple[int, int], resampling: Resampling = Resampling.nearest
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Read all bands inside the file, and where nodata and the mask band allow them."""
+        options = {"window": Window(*box), "out_shape": shape, "resampling": resampling}
+        with dataset(self.path, self.version) as raster:
+            data = raster.read(**options)
+            valid = raster.read_masks(1, **options) > 0 if self.has_mask_band else None
+        valid = np.ones(shape, bool) if valid is None else valid
+        shown = data[:1] if self.palette else self.colour(data)
+        if self.nodata is not None:
+            valid &= (shown != self.nodata).any(axis=0)
+        if data.dtype.kind == "f":
+            valid &= np.isfinite(shown).all(axis=0)
+        return data, valid
+
+    def read(self, box: Box, step: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Read all bands inside the file, averaged over `step` pixels, and where they are imagery."""
+        shape = (math.ceil(box.height / step), math.ceil(box.width / step))
+        data, valid = self.read_tagged(
+            box, shape, Resampling.nearest if self.palette else Resampling.average
+        )
+        if self.alpha is not None and not data[self.alpha].all() and self.has_transparency(data):
+            valid &= data[self.alpha] > 0
+        if self.palette:
+            return data, valid
+        colour = self.colour(data)
+        flat = np.logical_or(*radiometry.blank(colour)) & valid
+        if flat.any() and cv2.erode(flat.view(np.uint8), np.ones((5, 5), np.uint8)).any():
+            fill = self.survey().collar
+            rows = np.linspace(box.row, box.bounds[3], shape[0], endpoint=False)
+            cols = np.linspace(box.col, box.bounds[2], shape[1], endpoint=False)
+            rows, cols = rows * len(fill) / self.grid.height, cols * len(fill[0]) / self.grid.width
+            near_fill = fill[rows.astype(int)][:, cols.astype(int)]
+            # JPEG rings at a collar's edge, so the test there is looser.
+            valid &= ~(near_fill & np.logical_or(*radiometry.blank(colour, 12)))
+        return data, valid
+
+    def read_on(self, grid: Grid, smooth: bool) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return all bands and the mask on a grid, or None if the file does not reach it.
+
+        Pixels that coincide with the grid's are copied. Others are interpolated if `smooth`,
+        and else taken from the nearest.
+        """
+        if box := grid.offset_in(self.grid):
+            inside = box.clipped(self.grid.box)
+            if inside.empty:
+                return None
+            data, valid = self.read(inside)
+            if inside == box:
+                return data, valid
+            padded = (
+                np.full((len(data), *box.shape), self.fill, data.dtype),
+                np.zeros(box.shape, bool),
+            )
+            padded[0][:, *inside.within(box)], padded[1][inside.within(box)] = data, valid
+            return padded
+        cols, rows = _pixel_map(grid, self.grid)
+        ratio = math.sqrt(abs(grid.transform.determinant / self.grid.transform.determinant))
+        ratio = grid.gsd / self.grid.gsd if grid.crs else ratio
+        step = max(int(ratio + 0.1), 1) if smooth and math.isfinite(ratio) else 1
+        if not (np.isfinite(cols).all() and np.isfinite(rows).all()):
+            return None
+        reach = Box.around(*(np.array([cols.min(), rows.min(), cols.max(), rows.max()]) / step))
+        inside = Box(*(side * step for side in reach.grown(2))).clipped(self.grid.box)
+        if inside.empty:
+            return None
+        data, valid = self.read(inside, step)
+        x = ((cols - inside.col) * valid.shape[1] / inside.width - 0.5).astype(np.float32)
+        y = ((rows - inside.row) * valid.shape[0] / inside.height - 0.5).astype(np.float32)
+        data, valid = _remap(data, valid, x, y, smooth and not self.palette)
+        if not valid.all():
+            data[:, ~valid] = self.fill
+        return data, valid
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Facts from a reduced picture of a whole file."""
+
+    collar: np.ndarray
+    transparent: bool
+    samples: np.ndarray
+
+
+@lru_cache(maxsize=32)
+def _survey(source: Source) -> Survey:
+    grid = source.grid
+    step = math.ceil(max(grid.width, grid.height) / _SURVEY_SIDE)
+    shape = (math.ceil(grid.height / step), math.ceil(grid.width / step))
+    data, valid = source.read_tagged(grid.box, shape)
+    transparent = source.alpha is not None and radiometry.is_transparency(data[source.alpha])
+    if transparent:
+        valid &= data[source.alpha] > 0
+    colour = source.colour(data)
+    fill = radiometry.collar(colour, grid.gsd * step)
+    samples = colour[:, valid & ~fill]
+    return Survey(fill, transparent, samples[:, :: samples.shape[1] // 200_000 + 1].copy())
+
+
+def _grid_of(raster: Any, name: str, crs: str | None, gsd: float | None) -> Grid:
+    transform = raster.transform
+    if transform.is_degenerate:
+        raise ImageryError(f"{name} has pixels of no size; georeference it again.")
+    if transform.is_identity:
+        if raster.rpcs:
+            raise ImageryError(f"{name} is not orthorectified; run gdalwarp -rpc on it first.")
+        return Grid(
+            None, transform, raster.width, raster.height, gsd or metadata.camera_gsd(raster)
+        )
+    if raster.crs and (raster.crs.is_geographic or raster.crs.is_projected):
+        crs = raster.crs.to_wkt()
+    unit = gsd / math.sqrt(abs(transform.determinant)) if gsd and not crs else None
+    grid = Grid(crs, transform, raster.width, raster.height, unit)
+    if crs and not (0 < grid.gsd < math.inf and _on_earth(grid)):
+        raise ImageryError(
+            f"{name} lies off the Earth in its CRS; correct the CRS in the file or --raster-crs."
+        )
+    return grid
+
+
+def _on_earth(grid: Grid) -> bool:
+    return bool(abs(reproject(grid.centre, grid.crs, WGS84)[0, 1]) <= 90)
+
+
+def _pixel_map(grid: Grid, source: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """Return the source column and row of each pixel centre, interpolated from a lattice."""
+    knots = np.linspace(0, 1, _LATTICE)
+    lattice = np.stack(np.meshgrid(knots * grid.width, knots * grid.height), axis=2)
+    mapped = source.from_grid(grid, lattice.reshape(-1, 2)).reshape(_LATTICE, _LATTICE, 2)
+    down, across = (
+        (1 - np.abs((np.arange(n)[:, None] + 0.5) / n - knots) * (_LATTICE - 1)).clip(0)
+        for n in (grid.height, grid.width)
+    )
+    with np.errstate(invalid="ignore"):
+        return down @ mapped[..., 0] @ across.T, down @ mapped[..., 1] @ across.T
+
+
+def _remap(
+    data: np.ndarray, valid: np.ndarray, x: np.ndarray, y: np.ndarray, smooth: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    height, width = valid.shape
+    cols, rows = np.floor(x + 0.5).astype(np.intp), np.floor(y + 0.5).astype(np.intp)
+    nearest = rows.clip(0, height - 1) * width + cols.clip(0, width - 1)
+    seen = (cols >= 0) & (cols < width) & (rows >= 0) & (rows < height) & valid.take(nearest)
+    if not smooth:
+        return data.reshape(len(data), -1).take(nearest, axis=1), seen
+
+    def interpolate(band: np.ndarray) -> np.ndarray:
+        return cv2.remap(band, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+    if valid.all() and data.dtype.name in ("uint8", "uint16", "int16", "float32"):
+        return np.stack([interpolate(band) for band in data]), seen
+    # Weighting by the mask keeps nodata from bleeding into the pixels beside it.
+    weight = np.maximum(interpolate(valid.astype(np.float32)), 1e-6)
+    mixed = np.stack([interpolate(np.where(valid, b, 0).astype(np.float32)) / weight for b in data])
+    return (mixed if data.dtype.kind == "f" else mixed.round()).astype(data.dtype), seen

@@ -1,0 +1,19 @@
+"""Any point or polygon input, damage scales, and geometry in true metres."""
+
+from .attributes import column_named, matching_rows, without_collisions
+from .placing import in_crs, lacks_geometry, require_overlap, usable
+from .vectors import Layer, LayerOptions, layer_name, read_layer
+
+__all__ = [
+    "Layer",
+    "LayerOptions",
+    "column_named",
+    "in_crs",
+    "lacks_geometry",
+    "layer_name",
+    "matching_rows",
+    "read_layer",
+    "require_overlap",
+    "usable",
+    "without_collisions",
+]

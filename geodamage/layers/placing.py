@@ -1,0 +1,102 @@
+"""Putting a layer on the imagery, and saying why when it does not land there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import geopandas as gpd
+import numpy as np
+import shapely
+
+from ..errors import LayerError
+from ..geodesy import WGS84, crs_name, parse_crs, reproject
+from ..grid import Grid
+
+__all__ = ["in_crs", "lacks_geometry", "require_overlap", "usable"]
+
+_SAMPLE = 2000
+
+
+def _crs_of(frame: gpd.GeoDataFrame) -> str | None:
+    return frame.crs.to_wkt() if frame.crs else frame.attrs.get("likely_crs")
+
+
+def _moved(geometries: np.ndarray, source: str | None, target: str | None) -> np.ndarray:
+    """Reproject, leaving None for a geometry that has no place in the target CRS."""
+    xy, owner = shapely.get_coordinates(geometries, return_index=True)
+    lost = np.unique(owner[~np.isfinite(reproject(xy, source, target)).all(axis=1)])
+    geometries = geometries.copy()
+    geometries[lost] = None
+
+    def move(points: np.ndarray) -> np.ndarray:
+        return np.column_stack([reproject(points[:, :2], source, target), points[:, 2:]])
+
+    return np.asarray(shapely.transform(geometries, move, include_z=None))
+
+
+def in_crs(frame: gpd.GeoDataFrame, name: str, crs: str | None) -> np.ndarray:
+    """Return a layer's geometries in the imagery's CRS, or as they are if neither has one."""
+    if crs is None and frame.crs is not None:
+        raise LayerError(
+            f"{name} has a CRS but the imagery has none; give --raster-crs, or a layer with no CRS "
+            "in the image's own coordinates."
+        )
+    if crs is not None and _crs_of(frame) is None:
+        raise LayerError(
+            f"{name} has no CRS; give it with --crs (the imagery's is {crs_name(crs)})."
+        )
+    return _moved(frame.geometry.to_numpy(), _crs_of(frame), crs)
+
+
+def lacks_geometry(frame: gpd.GeoDataFrame) -> np.ndarray:
+    geometries = frame.geometry.to_numpy()
+    return np.asarray(shapely.is_missing(geometries) | shapely.is_empty(geometries))
+
+
+def usable(geometries: np.ndarray) -> np.ndarray:
+    """Return flat, valid copies to measure with, and None for empty ones."""
+    flat = shapely.force_2d(geometries)
+    broken = ~shapely.is_valid(flat) & ~shapely.is_missing(flat)
+    flat[broken] = shapely.make_valid(flat[broken], method="structure")
+    flat[shapely.is_empty(flat)] = None
+    return np.asarray(flat)
+
+
+def _extent(xy: np.ndarray) -> str:
+    (left, bottom), (right, top) = xy.min(axis=0), xy.max(axis=0)
+    return f"x {left:.8g} to {right:.8g}, y {bottom:.8g} to {top:.8g}"
+
+
+def require_overlap(
+    frame: gpd.GeoDataFrame, name: str, grid: Grid, reaches: Callable[[np.ndarray], np.ndarray]
+) -> None:
+    """Stop, with both extents and any likely mistake, if no feature meets the imagery.
+
+    `reaches` tells which geometries, in the grid's pixel coordinates, lie on imagery.
+    """
+    if reaches(grid.to_pixels(usable(in_crs(frame, name, grid.crs)), None)).any():
+        return
+    xy, crs = (
+        shapely.get_coordinates(frame.geometry.to_numpy()),
+        _crs_of(frame) if grid.crs else None,
+    )
+    if not len(xy):
+        raise LayerError(f"No row of {name} has a geometry; check its coordinate columns.")
+    few = xy[:: len(xy) // _SAMPLE + 1]
+    guesses = {"swapping latitude and longitude (x and y) would fit": (few[:, ::-1], crs)}
+    if grid.crs:
+        guesses["the opposite sign of longitude would fit"] = (few * (-1, 1), crs)
+        for other in (grid.crs, WGS84, parse_crs(3857, "")):
+            advice = "--crs" if frame.attrs.get("assumed_crs") else "setting the layer's CRS to"
+            guesses[f"{advice} {crs_name(other)} would fit"] = (few, other)
+    fits = (text for text, guess in guesses.items() if reaches(_points(grid.locate(*guess))).any())
+    corners = shapely.get_coordinates(grid.to_map(np.array([shapely.box(*grid.box.bounds)])))
+    raise LayerError(
+        f"Nothing in {name} falls on the imagery: the layer spans {_extent(xy)} and the imagery "
+        f"{_extent(reproject(corners, grid.crs, crs))} ({crs_name(crs) or 'no CRS'}); "
+        f"{next(fits, 'check that both are of the same place')}."
+    )
+
+
+def _points(xy: np.ndarray) -> np.ndarray:
+    return np.asarray(shapely.points(xy[np.isfinite(xy).all(axis=1)]))

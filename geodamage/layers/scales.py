@@ -1,0 +1,118 @@
+"""Damage scales, and the passage from one to another."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from ..errors import LayerError, OptionError
+from .attributes import as_text, column_named
+
+__all__ = ["SCALES", "convert", "read_grades"]
+
+# Each scale's labels for five levels: none, affected, minor, major and destroyed.
+SCALES = {
+    "joint": ("no-damage", "minor-damage", "minor-damage", "major-damage", "destroyed"),
+    "dins": (
+        "No Damage",
+        "Affected (1-9%)",
+        "Minor (10-25%)",
+        "Major (26-50%)",
+        "Destroyed (>50%)",
+    ),
+    "fema": ("No Damage", "Affected", "Minor", "Major", "Destroyed"),
+    "ems": ("No visible damage", "Possibly damaged", "Possibly damaged", "Damaged", "Destroyed"),
+    "binary": ("undamaged", "damaged", "damaged", "damaged", "damaged"),
+}
+_ALSO = {
+    "fema": {"novisibledamage": 0, "unaffected": 0},
+    "ems": {
+        "notaffected": 0,
+        "negligibletoslightdamage": 1,
+        "moderatelydamaged": 2,
+        "highlydamaged": 3,
+        "completelydestroyed": 4,
+    },
+    "binary": {"nodamage": 0, "notdamaged": 0},
+}
+_ALIASES = {"jds": "joint", "xbd": "joint", "copernicus": "ems", "damaged-or-not": "binary"}
+_GRADE_COLUMNS = (
+    "damage",
+    "grade",
+    "subtype",
+    "label",
+    "verdict",
+    "damagegra",
+    "damagegrade",
+    "damagelevel",
+    "damageclass",
+)
+_NO_LABEL = ("inaccessible", "unclassified", "unknown", "notassessed")
+
+
+def _key(label: str) -> str:
+    """Drop case, punctuation and bracketed percentages, whose wording varies between exports."""
+    return re.sub(r"\(.*\)|[\W_]", "", label.lower())
+
+
+def _levels(scale: str) -> dict[str, int | None]:
+    own = {_key(label): level for level, label in enumerate(SCALES[scale])}
+    return {**dict.fromkeys(_NO_LABEL), **own, **_ALSO.get(scale, {})}
+
+
+def _scale(name: str) -> str:
+    name = _ALIASES.get(name.lower(), name.lower())
+    if name not in SCALES:
+        raise OptionError(f"{name!r} is not a damage scale; use one of: {', '.join(SCALES)}.")
+    return name
+
+
+def _unknown(labels: Iterable[str], scale: str) -> list[str]:
+    return sorted(label for label in labels if _key(label) not in _levels(scale))
+
+
+def _recognised(labels: set[str]) -> str:
+    return min(SCALES, key=lambda scale: len(_unknown(labels, scale)))
+
+
+def convert(labels: Sequence[str | None], mapping: str) -> list[str | None]:
+    """Put labels on another scale. `mapping` is `FROM:TO`, or `TO` to recognise the first.
+
+    >>> convert(["Affected (1-9%)", "Inaccessible", None], "dins:joint")
+    ['minor-damage', None, None]
+    """
+    source, _, target = mapping.rpartition(":")
+    target, present = _scale(target), {label for label in labels if label}
+    source = _scale(source) if source else _recognised(present)
+    if unknown := _unknown(present, source):
+        raise LayerError(
+            f"The label {unknown[0]!r} is not on the {source} scale "
+            f"({', '.join(dict.fromkeys(SCALES[source]))}); correct it or leave its rows out."
+        )
+    if source == "binary" != target:
+        raise LayerError(
+            f"Damaged-or-not labels do not say how badly, so they cannot become {target}; give graded ones."
+        )
+    levels = {label: _levels(source)[_key(label)] for label in present}
+    names = {
+        label: None if level is None else SCALES[target][level] for label, level in levels.items()
+    }
+    return [names[label] if label else None for label in labels]
+
+
+def read_grades(frame: pd.DataFrame, name: str, field: str | None) -> tuple[np.ndarray, list[str]]:
+    """Return each row's grade as an index, or -1 for none, and the classes: four, or else two."""
+    likely = [str(column) for column in frame.columns if _key(str(column)) in _GRADE_COLUMNS]
+    if not field and len(likely) != 1:
+        raise LayerError(
+            f"It is unclear which column of {name} has the damage; name it with --label-field."
+        )
+    texts = as_text(frame[column_named(frame, field or likely[0], "--label-field")])
+    scale = "binary" if _recognised({text for text in texts if text}) == "binary" else "joint"
+    classes = list(dict.fromkeys(SCALES[scale]))
+    return np.array(
+        [classes.index(label) if label else -1 for label in convert(texts, scale)]
+    ), classes

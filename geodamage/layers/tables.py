@@ -1,0 +1,135 @@
+"""CSV and xlsx tables as people save them: finds the header, and keeps values as typed."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import pandas as pd
+
+from ..errors import LayerError
+from .coordinates import geometry_columns, parse_geometry
+
+__all__ = ["TABLE_SUFFIXES", "read_table"]
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
+_HEADER_WITHIN = 50
+_LONGEST_CELL = 2**31 - 1
+Rows = Iterable[tuple[int, list[str]]]
+
+
+def read_table(
+    path: Path, sheet: str | None, encoding: str | None, crs: str | None
+) -> gpd.GeoDataFrame:
+    """Read a table with coordinate or WKT columns. Blank rows and titles are not rows."""
+    if path.suffix.lower().startswith(".xls"):
+        rows = _sheet_rows(path, sheet)
+    else:
+        rows = _text_rows(path, path.read_bytes().decode(encoding or "utf-8").lstrip("\ufeff"))
+    found = _header(rows)
+    if found is None:
+        raise LayerError(
+            f"{path} has no coordinate columns; head them longitude and latitude, x and y, or wkt."
+        )
+    header_line, header = found
+    body = [
+        (n, row)
+        for n, row in rows
+        if n > header_line and any(map(str.strip, row)) and row != header
+    ]
+    for line, row in body:
+        if any(map(str.strip, row[len(header) :])):
+            raise LayerError(
+                f"{path} line {line} has {len(row)} values under {len(header)} headings; "
+                "put quotes around values that contain the separator."
+            )
+    columns: dict[str, list[str]] = {}
+    for index, heading in enumerate(header):
+        cells = [row[index] if index < len(row) else "" for _, row in body]
+        if heading.strip() or any(map(str.strip, cells)):
+            name = heading.strip() or f"column_{index + 1}"
+            columns[f"{name}_{index + 1}" if name in columns else name] = cells
+    geometry, layer_crs, wkt = parse_geometry(path, columns, [line for line, _ in body], crs)
+    columns.pop(wkt, None)
+    name = "geometry" if "geometry" not in columns else "geometry_"
+    attributes = {heading: _typed(cells) for heading, cells in columns.items()}
+    return gpd.GeoDataFrame({**attributes, name: geometry}, geometry=name, crs=layer_crs)
+
+
+def _header(rows: Rows) -> tuple[int, list[str]] | None:
+    return next(
+        ((n, row) for n, row in itertools.islice(rows, _HEADER_WITHIN) if geometry_columns(row)),
+        None,
+    )
+
+
+def _text_rows(path: Path, text: str) -> list[tuple[int, list[str]]]:
+    csv.field_size_limit(_LONGEST_CELL)
+
+    def rows(separator: str, strict: bool) -> Rows:
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict
+        )
+        line = 1
+        for row in reader:
+            yield line, row
+            line = reader.line_num + 1
+
+    headers = {separator: _header(rows(separator, False)) for separator in ",;\t|"}
+    separator = max(headers, key=lambda s: len((headers[s] or (0, []))[1]))
+    try:
+        return list(rows(separator, True))
+    except csv.Error:
+        # Stray quotes are harmless, unless one that is never closed swallows the rows below it.
+        loose = list(rows(separator, False))
+    for line, row in loose:
+        if any("\n" in cell.strip() and separator in cell for cell in row):
+            raise LayerError(
+                f"{path} line {line} has a quote that is never closed; remove or double it."
+            )
+    return loose
+
+
+def _sheet_rows(path: Path, sheet: str | None) -> list[tuple[int, list[str]]]:
+    from openpyxl import load_workbook
+
+    book = load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+
+    def rows(page: Any) -> Rows:
+        page.reset_dimensions()
+        return enumerate(([_shown(cell) for cell in row] for row in page.iter_rows()), 1)
+
+    pages = [page for page in book.worksheets if _header(rows(page))]
+    chosen = [page for page in pages if page.title == sheet] or pages
+    if len(chosen) > 1:
+        names = ", ".join(page.title for page in pages)
+        raise LayerError(
+            f"{path} has several sheets with coordinates ({names}); pick one with --layer."
+        )
+    return list(rows(chosen[0])) if chosen else []
+
+
+def _shown(cell: Any) -> str:
+    """Return a cell as text, with the leading zeros that its format displays."""
+    if isinstance(cell.value, int) and re.fullmatch("0+", cell.number_format):
+        return str(cell.value).zfill(len(cell.number_format))
+    return "" if cell.value is None else str(cell.value).removesuffix(" 00:00:00")
+
+
+def _typed(cells: list[str]) -> pd.Series:
+    """Make a column numeric only if every number would be written back exactly as typed."""
+    values = pd.Series([cell.strip() or None for cell in cells], dtype="string")
+    filled = values.dropna()
+    if len(filled) and filled.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
+        return values.astype("Int64")
+    if len(filled) and filled.str.fullmatch(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9])?").all():
+        numbers = filled.astype(float)
+        if (numbers.map(repr).str.removesuffix(".0") == filled).all():
+            return numbers.reindex(values.index)
+    return values

@@ -1,0 +1,103 @@
+"""Torch modules to ONNX graphs that are checked to give the same answer."""
+
+from __future__ import annotations
+
+import io
+import json
+import logging
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ..errors import ModelError
+from ..files import new_file, refuse_existing
+from .devices import probabilities
+from .modelfile import Model
+from .runtime import OnnxRuntime, input_shape
+
+__all__ = ["export_model", "to_onnx"]
+
+log = logging.getLogger(__name__)
+
+
+class _Probabilities(torch.nn.Module):
+    def __init__(self, network: torch.nn.Module, temperature: float) -> None:
+        super().__init__()
+        self.network, self.temperature = network, temperature
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        logits = self.network(pixels)
+        if self.temperature != 1:
+            logits = logits / self.temperature
+        if logits.ndim == 2 or int(logits.shape[1]) == 1:
+            return probabilities(logits)
+        # ONNX Runtime's own softmax transposes a whole tile, twice.
+        powers = (logits - logits.amax(1, keepdim=True)).exp()
+        return torch.as_tensor(powers / powers.sum(1, keepdim=True))
+
+
+def to_onnx(
+    network: torch.nn.Module,
+    shape: tuple[int, int, int, int],
+    any_size: bool,
+    temperature: float = 1.0,
+) -> bytes:
+    """Return a graph from uint8 `pixels` to `probabilities`, or nothing if none matches torch."""
+    module, graph = _Probabilities(network, temperature).eval(), io.BytesIO()
+    rng = np.random.default_rng(0)
+    example = rng.integers(0, 256, shape, np.uint8)
+    # The check has another shape, to catch any size that tracing took for a constant.
+    check = rng.integers(0, 256, (2, 64, 96, shape[3]) if any_size else shape, np.uint8)
+    check = np.concatenate([check] * 3) if shape[3] > 3 else check
+    axes = {0: "batch", 1: "height", 2: "width"} if any_size else {0: "batch"}
+    try:
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            torch.onnx.export(
+                module,
+                (torch.from_numpy(example),),
+                graph,  # type: ignore[arg-type]
+                input_names=["pixels"],
+                output_names=["probabilities"],
+                dynamic_axes={"pixels": axes, "probabilities": {0: "batch"}},
+                opset_version=17,
+                dynamo=False,
+            )
+            expected = module(torch.from_numpy(check)).numpy()
+        np.testing.assert_allclose(OnnxRuntime(graph.getvalue())(check), expected, atol=2e-3)
+    except Exception as error:  # Any network may come here, and torch can still run it.
+        log.debug("Staying with torch, as ONNX export failed: %s", error)
+        return b""
+    return graph.getvalue()
+
+
+def export_model(model: Model, path: Path, overwrite: bool) -> list[Path]:
+    """Write a model's graphs, with calibration included and the card in their metadata."""
+    import onnx
+
+    card = model.card
+    paths = [
+        path.with_stem(f"{path.stem}-{basis}") if index else path
+        for index, basis in enumerate(card.bases)
+    ]
+    for target in paths:
+        refuse_existing(target, overwrite)
+    for basis, target in zip(card.bases, paths, strict=True):
+        graph = to_onnx(
+            model.network(),
+            input_shape(model, basis),
+            card.kind == "segment",
+            card.temperature.get(basis, 1.0),
+        )
+        if not graph:
+            raise ModelError(
+                f"{card.name} has operations that ONNX lacks; run with -v to see which."
+            )
+        message = onnx.load_from_string(graph)
+        onnx.helper.set_model_props(message, {"geodamage": json.dumps(asdict(card))})
+        with new_file(target, overwrite) as draft:
+            onnx.save(message, draft, "protobuf")
+    return paths

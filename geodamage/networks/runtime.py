@@ -1,0 +1,131 @@
+"""Picks the fastest way to run a model. On a CPU that is ONNX Runtime, which needs no torch."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import platform
+import sys
+import threading
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import onnxruntime
+import platformdirs
+
+from .. import __version__
+from ..errors import OutputError
+from ..files import new_file
+from .modelfile import Model
+
+__all__ = ["OnnxRuntime", "Runtime", "device_for", "input_shape", "runtime_for", "tempered"]
+
+_loaded: dict[tuple[str, str, str], Runtime] = {}
+_lock = threading.Lock()
+_DIGEST = 32
+
+
+class Runtime(Protocol):
+    """Turns uint8 (n, h, w, channels) into probabilities. Safe to call from several threads."""
+
+    name: str
+    batch_pixels: int
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray: ...
+
+
+class OnnxRuntime:
+    """Runs a graph on the calling thread alone: one core a block beats sharing cores in a layer."""
+
+    name = "onnxruntime cpu"
+    batch_pixels = 2**16
+
+    def __init__(self, graph: bytes) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4
+        onnxruntime.disable_telemetry_events()
+        self._session = onnxruntime.InferenceSession(
+            graph, options, providers=["CPUExecutionProvider"]
+        )
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        size = max(self.batch_pixels // (batch.shape[1] * batch.shape[2]), 1)
+        parts = [
+            self._session.run(None, {"pixels": batch[i : i + size]})[0]
+            for i in range(0, len(batch), size)
+        ]
+        return np.asarray(parts[0]) if len(parts) == 1 else np.concatenate(parts)
+
+
+@cache
+def _may_have_gpu() -> bool:
+    """Look for a GPU's driver, which takes a moment, where importing torch takes seconds."""
+    if sys.platform == "darwin":
+        return platform.machine() == "arm64"
+    for library in (
+        ("nvcuda.dll",) if sys.platform == "win32" else ("libcuda.so.1", "libamdhip64.so")
+    ):
+        with suppress(OSError):
+            return bool(ctypes.CDLL(library))
+    return False
+
+
+def device_for(name: str) -> str:
+    """Return `cpu`, or the name of the accelerator that `name` stands for on this machine."""
+    if name == "cpu" or (name == "auto" and not _may_have_gpu()):
+        return "cpu"
+    from .devices import resolve_devices
+
+    kind = resolve_devices(name)[0].type
+    return kind if name == "auto" else name
+
+
+def input_shape(model: Model, basis: str = "post") -> tuple[int, int, int, int]:
+    """Return the shape of a batch of one."""
+    if model.card.chip is None:
+        return 1, model.card.tile, model.card.tile, 3
+    return 1, model.card.chip["pixels"], model.card.chip["pixels"], 4 if basis == "post" else 7
+
+
+def runtime_for(model: Model, device: str = "auto", basis: str = "post") -> Runtime:
+    """Return a model's runtime. A process loads each only once."""
+    key = model.sha256, device_for(device), basis
+    with _lock:
+        if key not in _loaded:
+            graph = _cached_graph(model, basis) if key[1] == "cpu" else b""
+            if graph:
+                _loaded[key] = OnnxRuntime(graph)
+            else:
+                from .devices import TorchRuntime, resolve_devices
+
+                _loaded[key] = TorchRuntime(model.network(), resolve_devices(key[1]))
+        return _loaded[key]
+
+
+def _cached_graph(model: Model, basis: str) -> bytes:
+    """Return the model's ONNX graph, exported on first use, or nothing if it cannot be."""
+    path = Path(
+        platformdirs.user_cache_dir("geodamage"), f"{model.sha256[:32]}-{basis}-{__version__}.graph"
+    )
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[_DIGEST:]).digest() == stored[:_DIGEST]:
+            return stored[_DIGEST:]
+    from .export import to_onnx
+
+    graph = to_onnx(
+        model.network(), input_shape(model, basis), any_size=model.card.kind == "segment"
+    )
+    with suppress(OutputError), new_file(path) as draft:
+        draft.write_bytes(hashlib.sha256(graph).digest() + graph)
+    return graph
+
+
+def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
+    """Return (n, classes) probabilities as if their logits were divided by `temperature`."""
+    powers = probabilities.astype(np.float64).clip(1e-30) ** (1 / temperature)
+    return np.asarray(powers / powers.sum(axis=1, keepdims=True))

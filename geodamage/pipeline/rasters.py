@@ -1,0 +1,88 @@
+"""The masks of an assessment: a model's own pixels, or buildings painted by class."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import shapely
+from affine import Affine
+from rasterio.features import rasterize
+
+from ..grid import Box
+from ..imagery import View
+from ..outputs.cog import TILE, Legend, write_mask
+from ..tiling import NODATA
+from .classes import BLOCK
+from .masks import Mask, inside
+
+__all__ = ["Canvas"]
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """A model's grid, and what is known of where it has imagery."""
+
+    view: View
+    mask: Mask | None
+    aoi: shapely.Geometry | None
+    workers: int
+
+    def _write(
+        self, path: Path, legend: Legend, cells: list[Box], read: Callable[[Box], np.ndarray]
+    ) -> np.ndarray:
+        if self.aoi is not None:
+            cells = [cell for cell in cells if self.aoi.intersects(shapely.box(*cell.bounds))]
+        return write_mask(path, self.view.grid, legend, cells, read, self.workers)
+
+    def _clip(self, values: np.ndarray, cell: Box) -> np.ndarray:
+        return (
+            values
+            if self.aoi is None
+            else np.where(inside(self.aoi, cell), values, np.uint8(NODATA))
+        )
+
+    def write_classes(self, path: Path, legend: Legend) -> np.ndarray:
+        """Write the segmentation mask as it is, and return its pixel counts."""
+        mask = self.mask
+        assert mask is not None
+        return self._write(
+            path, legend, mask.cells(TILE), lambda cell: self._clip(mask.read(cell), cell)
+        )
+
+    def write_buildings(
+        self, path: Path, legend: Legend, buildings: np.ndarray, values: np.ndarray
+    ) -> np.ndarray:
+        """Paint buildings, in pixel coordinates, over 0 for imagery and nodata for none."""
+        tree = shapely.STRtree(buildings)
+
+        def paint(cell: Box) -> np.ndarray:
+            canvas = self._clip(
+                np.where(self._valid(cell, tree), np.uint8(0), np.uint8(NODATA)), cell
+            )
+            here = tree.query(shapely.box(*cell.bounds))
+            # Small shapes go on last, so that none vanishes under a larger one.
+            here = here[np.lexsort((here, -shapely.area(buildings[here])))]
+            if len(here):
+                shapes = zip(_as_json(buildings[here]), values[here].tolist(), strict=True)
+                rasterize(shapes, out=canvas, transform=Affine.translation(cell.col, cell.row))
+            return canvas
+
+        return self._write(path, legend, self.view.blocks(TILE), paint)
+
+    def _valid(self, cell: Box, tree: shapely.STRtree) -> np.ndarray:
+        if self.mask is not None:
+            return np.asarray(self.mask.read(cell) != NODATA)
+        if len(tree.query(shapely.box(*cell.cells(BLOCK)[0].bounds))):
+            return self.view.read(cell).valid
+        # Far from any building the imagery is never read, and the files' extents stand in for it.
+        extents = self.view.outlines[self.view.sources_at(shapely.box(*cell.bounds))]
+        return inside(shapely.union_all(extents), cell)
+
+
+def _as_json(geometries: np.ndarray) -> list[dict[str, object]]:
+    """Return GeoJSON mappings, in bulk: `__geo_interface__` is slow."""
+    return list(json.loads(f"[{','.join(shapely.to_geojson(geometries))}]"))

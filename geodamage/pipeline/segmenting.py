@@ -1,0 +1,88 @@
+"""`geodamage.segment`: any torch module over a raster."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import tiling
+from ..errors import ImageryError, ModelError
+from ..files import new_file
+from ..imagery import ImageryOptions, Rasters, open_scene
+from ..networks.foreign import foreign_runtime
+from ..outputs.cog import TILE, Legend, write_mask
+from ..outputs.folder import check_folder
+from ..palette import class_colours
+from .masks import SegmentJob, Tiles, run_segmentation
+from .stages import runner
+
+__all__ = ["segment"]
+
+
+def segment(
+    raster: Rasters,
+    model: torch.nn.Module,
+    output: str | os.PathLike[str],
+    tile: int = 512,
+    overlap: int = 64,
+    *,
+    mean: Sequence[float] = (0.0, 0.0, 0.0),
+    std: Sequence[float] = (1.0, 1.0, 1.0),
+    tta: bool = False,
+    overwrite: bool = False,
+    device: str = "auto",
+    workers: int | None = None,
+    block: int | None = None,
+    bands: Sequence[int] | None = None,
+    raster_crs: Any = None,
+) -> Path:
+    """Write the most likely class of each pixel, on the raster's own grid, and return the path.
+
+    The module gets float RGB tiles (n, 3, tile, tile) scaled to 0-1, less `mean` and over `std`,
+    and returns logits (n, classes, h, w). One channel is read as the logit of class 1.
+
+        geodamage.segment("data/after.tif", torch.nn.Conv2d(3, 2, 3, padding=1), "mask.tif")
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise ModelError(
+            f"segment takes a torch.nn.Module, not a {type(model).__name__}; give model files to infer."
+        )
+    path, scene = Path(output), open_scene(raster, ImageryOptions(raster_crs, None, bands))
+    check_folder(path.parent, [path.name], overwrite, [source.path for source in scene.sources])
+    view = scene.on(scene.grid)
+    with new_file(path, overwrite) as draft, runner(workers) as stages:
+        plan = replace(
+            Tiles(tile, overlap, block, tta).plan(scene.grid, tile, stages.workers), any_size=False
+        )
+        run = foreign_runtime(
+            model,
+            list(mean),
+            list(std),
+            tile,
+            device,
+            len(view.blocks(plan.stride)) * (4 if tta else 1),
+        )
+        classes = run(np.zeros((1, tile, tile, 3), np.uint8)).shape[1]
+        if classes >= tiling.NODATA:
+            raise ModelError(
+                f"The model has {classes} classes; a mask holds at most {tiling.NODATA - 1}."
+            )
+        legend = Legend(
+            [f"class {index}" for index in range(classes)], ["#000000", *class_colours(classes - 1)]
+        )
+        with closing(
+            run_segmentation(
+                stages, "segment", SegmentJob(view, plan, lambda: run, tiling.most_likely)
+            )
+        ) as mask:
+            if not mask.cells(TILE):
+                raise ImageryError(f"{scene.name} is all nodata or blank; check the download.")
+            write_mask(draft, scene.grid, legend, mask.cells(TILE), mask.read, stages.workers)
+    return path

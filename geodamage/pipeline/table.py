@@ -1,0 +1,114 @@
+"""The rows of `buildings.gpkg`: a status for every building, and each model's columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from ..geodesy import area_m2
+from ..grading import MIN_COVERAGE
+from ..imagery import Scene, View
+from ..layers import lacks_geometry, without_collisions
+from ..networks import Model
+from ..palette import GRADES
+from .classes import Findings
+
+__all__ = ["Buildings", "building_table"]
+
+
+@dataclass
+class Buildings:
+    """The buildings of a run, in the scene's CRS."""
+
+    geometry: np.ndarray
+    """What goes into the output: a user's geometry as it came."""
+    shapes: np.ndarray
+    """Flat, valid copies, and None where there is nothing to look at."""
+    in_aoi: np.ndarray
+    may_pair: np.ndarray
+    layer: gpd.GeoDataFrame | None = None
+
+
+def _text(values: np.ndarray) -> pd.Series:
+    return pd.Series(values, dtype="string")
+
+
+def _labels(model: Model, found: Findings) -> pd.Series:
+    return _text(np.array([*model.card.classes, None], object)[found.classes])
+
+
+def _statuses(
+    buildings: Buildings, scene: Scene, view: View, found: Findings, model: Model
+) -> np.ndarray:
+    pixels = view.grid.to_pixels(buildings.shapes, scene.grid.crs)
+    everything = scene.on(view.grid)
+    coarse = [source.grid.gsd > model.card.gsd_range[1] * 1.02 for source in scene.sources]
+    on_coarse = np.zeros(len(pixels), bool)
+    on_coarse[shapely.STRtree(everything.outlines[coarse]).query(pixels, "intersects")[0]] = True
+    missing = (
+        np.zeros(len(pixels), bool) if buildings.layer is None else lacks_geometry(buildings.layer)
+    )
+    visible = found.coverage >= MIN_COVERAGE
+    reasons = {
+        "no-geometry": missing,
+        "outside": ~buildings.in_aoi | ~everything.reaches(pixels),
+        "obscured": found.obscured,
+        "assessed": visible & ((found.classes >= 0) | (model.card.kind == "segment")),
+        "too-coarse": on_coarse & ~visible,
+    }
+    return np.select(list(reasons.values()), list(reasons), "no-data")
+
+
+def building_table(
+    buildings: Buildings,
+    scene: Scene,
+    view: View,
+    lead: Model,
+    findings: list[tuple[Model, Findings]],
+    aligned: bool,
+    has_scale: bool,
+) -> gpd.GeoDataFrame:
+    """Return a row a building. `view` is the imagery as the `lead` model saw it."""
+    main = next(found for model, found in findings if model is lead)
+    status, count = _statuses(buildings, scene, view, main, lead), len(buildings.geometry)
+    graded = lead.card.task == "damage"
+    chances = main.probabilities.round(6) if graded else np.full((count, len(GRADES)), np.nan)
+    damage = _labels(lead, main) if graded else _text(np.full(count, None))
+    columns = {
+        "building_id": np.arange(1, count + 1),
+        "status": _text(status),
+        "damage": damage,
+        "confidence": chances.max(axis=1),
+        **{f"p_{grade.replace('-', '_')}": chances[:, index] for index, grade in enumerate(GRADES)},
+        "area_m2": area_m2(
+            buildings.shapes, scene.grid.crs, scene.grid.unit if has_scale else None
+        ).round(2),
+        "coverage": main.coverage.round(3),
+        "basis": _text(
+            np.where(
+                status == "assessed", np.where(main.paired, "pre-post", "post"), np.array(None)
+            )
+        ),
+        "source": _text(
+            np.array([None, *(source.name for source in view.scene.sources)], object)[main.origin]
+        ),
+        "final_damage": damage,
+    }
+    if aligned:
+        metres = np.linalg.norm([main.shift, main.drift], axis=2).max(axis=0) * view.grid.gsd
+        columns["shift_m"] = np.where(status == "assessed", metres.round(1), np.nan)
+    for model, found in findings:
+        task = model.card.task
+        if task not in ("damage", "footprints"):
+            columns[task] = _labels(model, found)
+            columns[f"{task}_confidence"] = found.probabilities.max(axis=1).round(6)
+        if task == "flood" and model.card.building_classes:
+            columns["flooded"] = columns[task].str.startswith("flooded")
+    table = pd.DataFrame(columns)
+    if buildings.layer is not None:
+        table = pd.concat([table, without_collisions(buildings.layer, columns)], axis=1)
+    return gpd.GeoDataFrame(table, geometry=gpd.GeoSeries(buildings.geometry, crs=scene.grid.crs))

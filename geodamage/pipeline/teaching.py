@@ -1,0 +1,157 @@
+"""`geodamage.train`: one run of a recipe, or one for each seed or fold, and their scores."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import OptionError, require_range
+from ..files import new_file, refuse_existing
+from ..networks import Model, load_model
+from ..networks.devices import resolve_devices
+from ..training.datasets import Data, read_data
+from ..training.recipes import load_recipe
+from ..training.results import Evaluation
+from ..training.scoring import score_model
+from ..training.splits import fold_of, limited, with_hold_out
+from ..training.trainer import train_model
+from ..workers import worker_count
+
+__all__ = ["Training", "train"]
+
+
+@dataclass
+class Training:
+    """The models of a `geodamage.train` call. As a path, it is the first model."""
+
+    models: list[Model]
+
+    def __fspath__(self) -> str:
+        return str(self.models[0].path)
+
+    @property
+    def scores(self) -> dict[str, tuple[float, float]]:
+        """The mean and standard deviation of each test score over the models."""
+        names = [
+            name
+            for name in self.models[0].card.scores
+            if all(name in m.card.scores for m in self.models)
+        ]
+        values = {name: [model.card.scores[name] for model in self.models] for name in names}
+        return {
+            name: (statistics.mean(v), statistics.stdev(v) if len(v) > 1 else 0.0)
+            for name, v in values.items()
+        }
+
+    def summary(self) -> str:
+        spread = len(self.models) > 1
+        lines = [
+            f"  {mean:.3f}{f' +- {deviation:.3f}' * spread}  {name}"
+            for name, (mean, deviation) in self.scores.items()
+        ]
+        heading = (
+            "Test scores:"
+            if lines
+            else "The data has no test split, so there is no score; use --hold-out, --folds or crop --split."
+        )
+        return "\n".join(
+            [heading, *lines, f"Saved {', '.join(str(model.path) for model in self.models)}"]
+        )
+
+
+def train(
+    recipe: str | os.PathLike[str],
+    data: Data,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    limit: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seeds: int = 1,
+    folds: int | None = None,
+    hold_out: str | Sequence[str] = (),
+    device: str = "auto",
+    workers: int | None = None,
+) -> Training:
+    """Train a recipe on some data, score it on the test split, and save the model.
+
+    burn = geodamage.train("wildfire-cnn", "chips", output="burn.safetensors", epochs=5)
+    geodamage.infer("data/after.tif", model=burn)
+    """
+    require_range("--seeds", seeds, 1, 100)
+    require_range("--folds", folds, 2, 100)
+    if folds and (seeds > 1 or hold_out):
+        raise OptionError("--folds makes its own test splits; leave out --seeds and --hold-out.")
+    flags = {"epochs": epochs, "batch_size": batch_size, "lr": lr, "limit": limit, "seed": seed}
+    plan = load_recipe(
+        recipe,
+        {**(settings or {}), **{name: value for name, value in flags.items() if value is not None}},
+    )
+    first = Path(output or plan.name)
+    first = (
+        first if first.suffix == ".safetensors" else first.with_name(f"{first.name}.safetensors")
+    )
+    label = "fold" if folds else "seed"
+    paths = [
+        first.with_stem(f"{first.stem}-{label}{run + 1}") if run else first
+        for run in range(folds or seeds)
+    ]
+    target, threads = resolve_devices(device)[0], worker_count(workers)
+    if workers:
+        torch.set_num_threads(workers)
+    samples, classes = read_data(data, dataclasses.asdict(plan))
+    if classes and plan.task != "footprints":
+        plan = replace(
+            plan, classes=classes, colours=plan.colours if classes == plan.classes else []
+        )
+    samples = with_hold_out(samples, hold_out)
+    fold = fold_of(samples, folds) if folds else []
+    # This marks a series as unfinished, so that the same command takes it up after its last model.
+    marker, series = (
+        first.with_name(f"{first.name}.series"),
+        repr((plan, [str(s.image) for s in samples], paths, hold_out)),
+    )
+    resuming = marker.exists() and marker.read_text("utf-8").startswith(series)
+    done = marker.read_text("utf-8").count("\n") if resuming else 0
+    for path in paths[done:]:
+        refuse_existing(path, overwrite)
+    models = [load_model(path) for path in paths[:done]]
+    for run in range(done, len(paths)):
+        if folds:
+            samples = [
+                replace(s, split="test" if f == run else "train")
+                for s, f in zip(samples, fold, strict=True)
+            ]
+        own = plan if folds else replace(plan, seed=plan.seed + run)
+        tests = [
+            s
+            for s in (limited(samples, plan.limit) if plan.limit else samples)
+            if s.split == "test"
+        ]
+
+        def finish(model: Model, tests: Any = tests) -> None:
+            model.card.training["hold_out"] = (
+                [hold_out] if isinstance(hold_out, str) else list(hold_out)
+            )
+            if tests:
+                model.card.scores = Evaluation(
+                    "", score_model(model, tests, device, threads)
+                ).headline()
+
+        models.append(train_model(own, samples, paths[run], target, threads, finish))
+        if run + 1 < len(paths):
+            with new_file(marker) as draft:
+                draft.write_text(series + "\n" * (run + 1), "utf-8")
+    marker.unlink(missing_ok=True)
+    return Training(models)

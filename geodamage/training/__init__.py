@@ -1,0 +1,1 @@
+"""Recipes, data sets, metrics and the one training loop."""

@@ -1,0 +1,134 @@
+"""The classify task: chips around labelled buildings."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import shapely
+import torch
+from affine import Affine
+from torch.nn import functional as F
+
+from .. import windows
+from ..networks.devices import TorchRuntime
+from ..networks.runtime import tempered
+from ..tiling import Predict
+from . import augment, metrics, veils
+from .chips import Chips, Example
+from .recipes import Recipe
+
+__all__ = ["Classification"]
+
+
+class Classification:
+    """Gives the loop its data, loss and score."""
+
+    def __init__(self, training: Chips, validation: Chips, recipe: Recipe) -> None:
+        self.training, self.validation, self.recipe = training, validation, recipe
+        self.size = len(training.examples)
+        self.counts = np.bincount(training.labels, minlength=len(training.card.classes))
+        weights = np.maximum(self.counts, 1) ** -float(recipe.class_weights)
+        weights = [*weights / weights[training.labels].mean(), *[1] * training.card.sees_obscured]
+        self.weights = torch.tensor(weights, dtype=torch.float32)
+        self.trees = self._find_trees() if recipe.obscured else []
+        self.paired = "pre-post" in training.bases
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        if not self.recipe.balance:
+            return np.resize(rng.permutation(self.size), count)
+        groups = [f"{e.sample.event}/{e.label}" for e in self.training.examples]
+        _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        chance = (self.counts[self.training.labels] * sizes[group]) ** (-self.recipe.balance / 2)
+        return rng.choice(self.size, count, p=chance / chance.sum())
+
+    def batch(self, rng: np.random.Generator, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chips = [self._augmented(rng, self.training.examples[index]) for index in chosen]
+        labels = self.training.labels[chosen]
+        for index in np.flatnonzero(rng.random(len(chips)) < self.recipe.obscured):
+            post, building = chips[index][..., :3], chips[index][..., 3]
+            if self.trees and rng.random() < 0.3:
+                trees = augment.recolour(
+                    self.recipe.augment, rng, self.trees[rng.integers(len(self.trees))]
+                )
+                post[:] = veils.under_canopy(rng, post, building, trees)
+            else:
+                post[:] = veils.cloud(rng, post, building)
+            labels[index] = len(self.counts)
+        return np.stack(chips), labels
+
+    def _find_trees(self) -> list[np.ndarray]:
+        """Return chips of unbroken canopy from the training images."""
+        rng, spec, trees = np.random.default_rng(0), self.training.spec, []
+        images = list({example.post: example.gsd for example in self.training.examples}.items())
+        for index in rng.integers(len(images), size=min(60 * len(images), 10_000)):
+            image, side = self.training.cache[images[index][0]], spec.metres / images[index][1]
+            chip = windows.cut(
+                image,
+                windows.square(rng.random(2) * image.shape[1::-1], side, spec.pixels),
+                spec.pixels,
+            )
+            if veils.is_canopy(chip):
+                trees.append(chip)
+        return trees
+
+    def _augmented(self, rng: np.random.Generator, example: Example) -> np.ndarray:
+        settings, pixels, geometry = (
+            self.recipe.augment,
+            self.training.spec.pixels,
+            example.geometry,
+        )
+        if rng.random() < self.recipe.as_points:
+            middle = shapely.get_coordinates(geometry.centroid)[0]
+            geometry = shapely.Point(middle + rng.normal(0, 0.15 * geometry.area**0.5, 2))
+        window = augment.window(settings, rng, *self.training.place(geometry, example.gsd), pixels)
+
+        def image(key: int, offset: np.ndarray) -> np.ndarray:
+            moved = Affine.translation(*offset / example.gsd) * window
+            return augment.recolour(
+                settings, rng, windows.cut(self.training.cache[key], moved, pixels)
+            )
+
+        offset = rng.normal(0, settings.shift, 2)
+        post = image(example.post, offset + rng.normal(0, settings.misalign, 2))
+        pre = image(example.pre, offset) if self.paired and example.pre is not None else None
+        return windows.stack(post, windows.focus(geometry, window, pixels, example.gsd), pre)
+
+    def loss(self, network: Any, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        body = network.body
+        heads = (
+            body.heads(network.normalize(inputs)) if hasattr(body, "heads") else [network(inputs)]
+        )
+        weights = self.weights.to(targets.device)
+        loss = torch.stack([F.cross_entropy(logits, targets, weights) for logits in heads]).mean()
+        if self.recipe.head_l2:
+            loss = loss + self.recipe.head_l2 * next(body.head.parameters()).square().sum()
+        return loss
+
+    def validate(self, network: Any, device: torch.device) -> dict[str, float]:
+        run, truth = TorchRuntime(network, [device]), self.validation.labels
+        figures, losses = {}, []
+        for basis in self.validation.bases:
+            found = self.validation.predict(run, basis)
+            matrix = metrics.confusion(truth, found.argmax(axis=1), found.shape[1])
+            figures[f"macro_f1_{basis}"] = metrics.summary(matrix)["macro_f1"]
+            losses.append(_log_loss(truth, found))
+        return {
+            "loss": float(np.mean(losses)),
+            "score": float(np.mean([*figures.values()])),
+            **figures,
+        }
+
+    def temperatures(self, run: Predict) -> dict[str, float]:
+        """Return, for each basis, the temperature that best calibrates the validation places."""
+        result = {}
+        for basis in self.validation.bases:
+            found = self.validation.predict(run, basis)
+            choices = np.geomspace(0.5, 4, 43)
+            losses = [_log_loss(self.validation.labels, tempered(found, t)) for t in choices]
+            result[basis] = round(float(choices[np.argmin(losses)]), 3)
+        return result
+
+
+def _log_loss(truth: np.ndarray, probabilities: np.ndarray) -> float:
+    return float(-np.log(probabilities[np.arange(len(truth)), truth].clip(1e-9)).mean())

@@ -1,0 +1,229 @@
+"""Scores that need no model: buildings against field truth, mask against mask, a saved matrix."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from ..errors import DatasetError
+from ..grid import Box
+from ..imagery import Source
+from ..imagery.datasets import dataset
+from ..layers.places import places
+from ..palette import GRADES
+from . import metrics
+from .results import Section, Tally, classified
+
+__all__ = ["against_truth", "mask_against_mask", "saved_matrix"]
+
+_POINT_REACH_M = 5.0
+_PLACE_M = 25.0
+_CELL = 1024
+_NONE = 255
+
+
+def _match(truth: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """Pair outlines by overlap, and a point with what it lies on or just beside."""
+    pairs = shapely.STRtree(found).query(truth, "dwithin", _POINT_REACH_M)
+    first, second = truth[pairs[0]], found[pairs[1]]
+    points = (shapely.area(first) == 0) | (shapely.area(second) == 0)
+    overlap = metrics.overlap(first, second)
+    cost = np.where(
+        points,
+        shapely.distance(first, second)
+        + 1e-3 * shapely.distance(shapely.centroid(first), shapely.centroid(second)),
+        -overlap,
+    )
+    allowed = points | (overlap >= 0.5)
+    return metrics.one_to_one(pairs[:, allowed], cost[allowed])
+
+
+def _areas(
+    truth: np.ndarray, grades: np.ndarray, found: np.ndarray, called: np.ndarray
+) -> np.ndarray:
+    """Return the confusion, in square metres, of no building and the four grades."""
+    matrix = np.zeros((5, 5))
+    first, second = shapely.STRtree(found).query(truth, "intersects")
+    np.add.at(
+        matrix,
+        (grades[first] + 1, called[second] + 1),
+        shapely.area(shapely.intersection(truth[first], found[second])),
+    )
+    matrix[1:, 0] = np.bincount(grades, shapely.area(truth), 4) - matrix[1:, 1:].sum(axis=1)
+    matrix[0, 1:] = np.bincount(called, shapely.area(found), 4) - matrix[1:, 1:].sum(axis=0)
+    return matrix.clip(0)
+
+
+def against_truth(
+    buildings: gpd.GeoDataFrame,
+    found: np.ndarray,
+    truth: np.ndarray,
+    labels: np.ndarray,
+    classes: list[str],
+) -> Section:
+    """Score a model's grades. Shapes are in metres, and `labels` index `classes`, or are -1."""
+    chances = buildings[[f"p_{grade.replace('-', '_')}" for grade in GRADES]].to_numpy(float)
+    if len(classes) == 2:
+        chances = np.column_stack([chances[:, 0], chances[:, 1:].sum(axis=1)])
+    graded = np.isfinite(chances[:, 0])
+    called = np.where(graded, np.nan_to_num(chances).argmax(axis=1), -1)
+    first, second = _match(truth, found)
+    scored = (labels[first] >= 0) & graded[second]
+    if not scored.any():
+        raise DatasetError(
+            "No graded building matches a labelled one in the truth; check that they line up."
+        )
+    place = places(shapely.buffer(np.concatenate([truth, found]), _PLACE_M, quad_segs=1))
+    of_truth, of_found, worst = place[: len(truth)], place[len(truth) :], len(classes) - 1
+    of_found[second] = of_truth[first]
+    by_area = len(classes) == 4 and shapely.area(truth).all() and shapely.area(found).all()
+    tallies = []
+    for number in np.unique(place):
+        t, f, pair = of_truth == number, of_found == number, of_truth[first] == number
+        tally = classified(labels[first[pair & scored]], chances[second[pair & scored]])
+        worst_right = tally.matrix[worst, worst]
+        known, seen = t & (labels >= 0), f & graded
+        areas = (
+            _areas(truth[known], labels[known], found[seen], called[seen])
+            if by_area
+            else np.zeros((5, 5))
+        )
+        counts = [
+            pair.sum(),
+            t.sum(),
+            f.sum(),
+            worst_right,
+            (labels[t] == worst).sum(),
+            (called[f] == worst).sum(),
+        ]
+        tallies.append(replace(tally, extra=np.concatenate([counts, areas.ravel()])))
+
+    def more(tally: Tally) -> dict[str, float]:
+        worst_class = {
+            name.replace("building", classes[worst]): v
+            for name, v in metrics.detection_scores(*tally.extra[3:6]).items()
+        }
+        area_score = {"xview2": metrics.xview2(tally.extra[6:].reshape(5, 5))} if by_area else {}
+        return {**metrics.detection_scores(*tally.extra[:3]), **worst_class, **area_score}
+
+    counts = {
+        "matched": len(first),
+        "missed": len(truth) - len(first),
+        "invented": len(found) - len(first),
+        "matched but not assessed": int((~graded[second]).sum()),
+    }
+    return Section("buildings", classes, tallies, more=more, counts=counts)
+
+
+def mask_against_mask(predicted: Path, truth: Path) -> Section:
+    """Compare two class masks on the first one's grid, piece by piece."""
+    first, second = (Source.open(str(path)) for path in (predicted, truth))
+    for source in (first, second):
+        if len(source.roles) > 1 or np.dtype(source.dtype).kind not in "iu":
+            raise DatasetError(f"{source.name} is not one band of class numbers; save the mask so.")
+    if first.grid.crs is None or second.grid.crs is None:
+        if (
+            abs(first.grid.width * second.grid.height / first.grid.height / second.grid.width - 1)
+            > 0.02
+        ):
+            raise DatasetError(
+                f"{predicted} and {truth} differ in shape and are not both georeferenced; give masks of the same ground."
+            )
+        second = replace(second, grid=first.grid.resized(second.grid.width, second.grid.height))
+
+    def read(source: Source, cell: Box) -> np.ndarray:
+        found = source.as_classes().read_on(first.grid.window(cell), smooth=False)
+        return (
+            np.where(found[1] & (found[0][0] >= 0), found[0][0], _NONE)
+            if found
+            else np.full(cell.shape, _NONE)
+        )
+
+    side = min(_CELL, max(first.grid.width, first.grid.height) // 4 + 1)
+    cells = (cell.clipped(first.grid.box) for cell in first.grid.box.cells(side))
+    sparse = [
+        np.nonzero(m := metrics.confusion(read(second, c), read(first, c), _NONE)) + (m[m > 0],)
+        for c in cells
+    ]  # noqa: RUF005
+    sparse = [entry for entry in sparse if len(entry[2])]
+    if not sparse:
+        raise DatasetError(
+            f"{predicted} and {truth} have no valid pixel in common; give masks of the same ground."
+        )
+    with dataset(first.path, first.version) as raster:
+        names = {key: value for key, value in raster.tags(1).items() if key.startswith("CLASS_")}
+    count = max(len(names), 2, *(int(max(rows.max(), cols.max())) + 1 for rows, cols, _ in sparse))
+    tallies = [Tally(np.zeros((count, count), np.int64)) for _ in sparse]
+    for tally, (rows, cols, values) in zip(tallies, sparse, strict=True):
+        tally.matrix[rows, cols] = values
+    classes = [names.get(f"CLASS_{value}", str(value)) for value in range(count)]
+    graded = tuple(classes[1:5]) == GRADES
+    return Section(
+        "pixels",
+        classes,
+        tallies,
+        True,
+        (lambda t: {"xview2": metrics.xview2(t.matrix[:5, :5])}) if graded else None,
+    )
+
+
+def saved_matrix(path: Path, encoding: str | None) -> Section:
+    """Read a square matrix of counts, truth by prediction, with or without class names."""
+    names: list[str] = []
+    try:
+        if path.suffix.lower() == ".npy":
+            values = np.load(path, allow_pickle=False)
+        elif path.suffix.lower() == ".json":
+            values = json.loads(path.read_bytes())
+            if isinstance(values, dict):
+                values = next(iter(values["sections"].values())) if "sections" in values else values
+                names, values = values.get("classes", []), values["confusion"]
+        else:
+            table = pd.read_csv(
+                path,
+                header=None,
+                sep=None,
+                engine="python",
+                dtype=str,
+                encoding=encoding or "utf-8-sig",
+            ).dropna(how="all")
+            corner, top = table.iloc[0, 0], table.iloc[0]
+            if len(table) > table.shape[1]:
+                names, table = top.tolist(), table.iloc[1:]
+            elif not str(corner).strip().isdigit():
+                table = table.set_index(0)
+                names, table = (
+                    table.index[-table.shape[1] :].tolist(),
+                    table.iloc[-table.shape[1] :],
+                )
+            values = table
+        matrix = np.asarray(values, float)
+        if (
+            matrix.ndim != 2
+            or len(matrix) != matrix.shape[1]
+            or not (matrix >= 0).all()
+            or (matrix % 1).any()
+            or not matrix.any()
+        ):
+            raise ValueError
+    except Exception:  # Each library has its own errors for a file that is something else.
+        raise DatasetError(
+            f"{path} is not a square matrix of whole counts; save one with a row for each true class."
+        ) from None
+    classes = (
+        [str(name).strip() for name in names]
+        if len(names) == len(matrix)
+        else [str(i) for i in range(len(matrix))]
+    )
+    return Section(
+        "matrix",
+        classes,
+        [Tally(matrix.astype(np.int64))],
+        background=classes[0].lower() in ("0", "background"),
+    )

@@ -1,0 +1,103 @@
+"""The segment task: tiles of images with masks, or with building outlines."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import windows
+from ..networks.devices import TorchRuntime
+from . import augment, metrics
+from .pictures import Picture, Pictures
+from .recipes import Recipe
+from .samples import IGNORE
+
+__all__ = ["Segmentation"]
+
+_ANYWHERE = 0.2
+"""The share of training tiles placed at random, not on a building or a rare class."""
+
+
+class Segmentation:
+    """Gives the loop its data, loss and score."""
+
+    def __init__(self, training: Pictures, validation: Pictures, recipe: Recipe) -> None:
+        self.training, self.validation, self.recipe = training, validation, recipe
+        counts = np.array([picture.counts for picture in training.pictures], float)
+        self.counts = counts.sum(axis=0)
+        self.size = max(round(self.counts.sum() / recipe.tile**2), len(counts))
+        weights = np.maximum(self.counts, self.counts.sum() * 1e-4) ** -float(recipe.class_weights)
+        self.weights = torch.tensor(weights / weights.mean(), dtype=torch.float32)
+        self.rarity = np.maximum(self.counts, 1) ** -float(recipe.balance)
+        self.chance = counts @ self.rarity
+        if all(picture.outlines is not None for picture in training.pictures):
+            self.chance = np.array([(len(p.outlines) + 2) ** 0.6 for p in training.pictures])  # type: ignore[arg-type]
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return rng.choice(len(self.chance), count, p=self.chance / self.chance.sum())
+
+    def _centre(self, rng: np.random.Generator, picture: Picture, target: np.ndarray) -> np.ndarray:
+        tile, size = self.recipe.tile, np.array(target.shape[::-1])
+        spots = (rng.random((256, 2)) * size).astype(int)
+        classes = target[spots[:, 1], spots[:, 0]]
+        chance = np.append(self.rarity, 1e-9 * self.rarity.min())[
+            np.minimum(classes, len(self.rarity))
+        ]
+        centre = rng.choice(spots, p=chance / chance.sum())
+        if picture.outlines is not None and len(picture.outlines) and rng.random() > _ANYWHERE:
+            centre = (
+                windows.centres(rng.choice(picture.outlines, 1))[0][0]
+                + rng.uniform(-0.4, 0.4, 2) * tile
+            )
+        inset = np.minimum(tile * 0.45, size / 2)
+        return np.asarray(centre.clip(inset, size - inset).round())
+
+    def batch(self, rng: np.random.Generator, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        tile, images, targets = self.recipe.tile, [], []
+        for picture in (self.training.pictures[index] for index in chosen):
+            rgb, target = self.training.cache[picture.rgb], self.training.cache[picture.target]
+            window = augment.window(
+                self.recipe.augment, rng, self._centre(rng, picture, target), tile, tile
+            )
+            images.append(
+                augment.recolour(self.recipe.augment, rng, windows.cut(rgb, window, tile))
+            )
+            targets.append(windows.cut(target, window, tile, nearest=True, fill=IGNORE))
+        return np.stack(images), np.stack(targets)
+
+    def loss(self, network: Any, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        logs = network(inputs).float().contiguous().log_softmax(1)
+        known = targets != IGNORE
+        labels = (targets.long() * known)[:, None]
+        own = logs.gather(1, labels)[:, 0]
+        weights = self.weights.to(own.device)[labels[:, 0]] * known
+        focus = (1 - own.exp()) ** 2 if self.recipe.loss == "focal+dice" else 1
+        pixelwise = -(own * weights * focus).sum() / weights.sum().clamp(min=1e-6)
+        if self.recipe.loss == "ce":
+            return torch.as_tensor(pixelwise)
+        chances, flat = logs.exp() * known[:, None], labels.flatten()
+        zeros = torch.zeros(logs.shape[1], device=own.device)
+        common = zeros.index_add(0, flat, (own.exp() * known).flatten())
+        sizes = chances.sum((0, 2, 3)) + zeros.index_add(0, flat, known.flatten().float())
+        if self.training.card.task == "footprints":
+            # What counts is the whole roof and its core. The thin edge class only lies between.
+            roof = ((1 - chances[:, 0]) * (labels[:, 0] > 0)).sum()
+            common, sizes = torch.stack([roof, common[1]]), torch.stack([sizes[1:].sum(), sizes[1]])
+        return torch.as_tensor(0.5 * pixelwise + 0.5 * (1 - (2 * common + 1) / (sizes + 1)).mean())
+
+    def validate(self, network: Any, device: torch.device) -> dict[str, float]:
+        run, pictures = TorchRuntime(network, [device]), self.validation
+        tallies = [
+            pictures.tally(picture, pictures.predict(picture, run)) for picture in pictures.pictures
+        ]
+        matrix, buildings = (np.sum(column, axis=0) for column in zip(*tallies, strict=True))
+        overall = metrics.summary(matrix, background=True)
+        dice = overall["mean_dice_without_background"]
+        score = (
+            metrics.detection_scores(*buildings)["building_f1"]
+            if buildings[1]
+            else overall["mean_iou_without_background"]
+        )
+        return {"loss": 1 - dice, "score": score}
