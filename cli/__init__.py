@@ -9,7 +9,7 @@ import click
 
 from geodamage import GeodamageError, __version__
 
-from . import crop, evaluate, explain, infer, map, models, options, report, review, train
+from . import crop, evaluate, explain, infer, map, models, options, report, review, spread, train
 
 __all__ = ["cli", "main"]
 
@@ -24,7 +24,7 @@ def cli() -> None:
     """
 
 
-for _module in (crop, evaluate, explain, infer, map, models, report, review, train):
+for _module in (crop, evaluate, explain, infer, map, models, report, review, spread, train):
     cli.add_command(_module.command)
 
 

@@ -23,6 +23,15 @@ from . import options
 @click.option("--points", "as_points", is_flag=True, help="Give a classifier points, not outlines.")
 @options.tta
 @click.option(
+    "--samples",
+    type=int,
+    default=20,
+    show_default=True,
+    metavar="N",
+    help="Samples that a diffusion model draws of each state.",
+)
+@options.sampler_steps
+@click.option(
     "--label-field", metavar="F", help="Column of field truth with the damage, on any scale."
 )
 @options.output("DIR", "<subject>-evaluation")

@@ -108,10 +108,19 @@ hold_out = click.option(
     multiple=True,
     help="Make every scene of this event the test split. Repeatable.",
 )
+sampler_steps = click.option(
+    "--sampler-steps",
+    type=int,
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="A diffusion model's denoising steps; 500 is the full DDPM.",
+)
+raster_crs = click.option(
+    "--raster-crs", metavar="CRS", help="CRS of rasters that have none: EPSG code or .prj file."
+)
 imagery = together(
-    click.option(
-        "--raster-crs", metavar="CRS", help="CRS of rasters that have none: EPSG code or .prj file."
-    ),
+    raster_crs,
     click.option(
         "--gsd", type=float, metavar="METRES", help="Pixel size of images that have no CRS."
     ),

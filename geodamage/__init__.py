@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .pipeline.explaining import explain
     from .pipeline.inference import infer
     from .pipeline.products import report, review, web_map
+    from .pipeline.scenarios import spread
     from .pipeline.segmenting import segment
     from .pipeline.teaching import train
 
@@ -47,6 +48,7 @@ __all__ = [
     "report",
     "review",
     "segment",
+    "spread",
     "train",
     "web_map",
 ]
@@ -61,6 +63,7 @@ _HOMES = {
     "report": "pipeline.products",
     "review": "pipeline.products",
     "segment": "pipeline.segmenting",
+    "spread": "pipeline.scenarios",
     "train": "pipeline.teaching",
     "web_map": "pipeline.products",
 }

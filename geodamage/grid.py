@@ -117,12 +117,12 @@ class Grid:
         return math.sqrt(self.pixel_size[0] * self.pixel_size[1])
 
     def window(self, box: Box) -> Grid:
-        transform = self.transform * Affine.translation(box.col, box.row)
+        transform = self.transform @ Affine.translation(box.col, box.row)
         return replace(self, transform=transform, width=box.width, height=box.height)
 
     def resized(self, width: int, height: int) -> Grid:
         """Return the same ground in another number of pixels."""
-        transform = self.transform * Affine.scale(self.width / width, self.height / height)
+        transform = self.transform @ Affine.scale(self.width / width, self.height / height)
         return replace(self, transform=transform, width=width, height=height)
 
     def at_gsd(self, gsd: float, tolerance: float = 0.0) -> Grid:

@@ -93,9 +93,9 @@ def square(centre: np.ndarray, side: float, pixels: int, degrees: float = 0.0) -
     """Return the transform from a chip's pixel coordinates to the grid's."""
     return (
         Affine.translation(*centre)
-        * Affine.rotation(degrees)
-        * Affine.scale(side / pixels)
-        * Affine.translation(-pixels / 2, -pixels / 2)
+        @ Affine.rotation(degrees)
+        @ Affine.scale(side / pixels)
+        @ Affine.translation(-pixels / 2, -pixels / 2)
     )
 
 
@@ -107,9 +107,9 @@ def cut(
     size = pixels * oversample
     centred = (
         Affine.translation(-0.5, -0.5)
-        * window
-        * Affine.scale(1 / oversample)
-        * Affine.translation(0.5, 0.5)
+        @ window
+        @ Affine.scale(1 / oversample)
+        @ Affine.translation(0.5, 0.5)
     )
     flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if nearest else cv2.INTER_LINEAR)
     matrix = np.reshape(centred[:6], (2, 3))
@@ -180,5 +180,5 @@ def chip(
     drift: Iterable[float] = (0, 0),
 ) -> np.ndarray:
     """Return a classifier's input for one building, which lies `drift` further on in `pre`."""
-    earlier = None if pre is None else cut(pre, Affine.translation(*drift) * window, pixels)
+    earlier = None if pre is None else cut(pre, Affine.translation(*drift) @ window, pixels)
     return stack(cut(post, window, pixels), focus(geometry, window, pixels, gsd), earlier)

@@ -72,7 +72,7 @@ def _geotiff(grid: Grid, data: np.ndarray, nodata: float | None, chip: Chip | No
 
 def _picture(grid: Grid, image: np.ndarray, suffix: str) -> dict[str, bytes]:
     settings = [cv2.IMWRITE_JPEG_QUALITY, 95] if suffix == ".jpg" else []
-    a, b, c, d, e, f = (grid.transform * Affine.translation(0.5, 0.5))[:6]
+    a, b, c, d, e, f = (grid.transform @ Affine.translation(0.5, 0.5))[:6]
     files = {suffix: cv2.imencode(suffix, image, settings)[1].tobytes()}
     files[_WORLD_FILES[suffix]] = "".join(
         f"{float(value)!r}\n" for value in (a, d, b, e, c, f)

@@ -46,6 +46,8 @@ class Source:
     palette: tuple[tuple[int, ...], ...] | None
     date: dt.date | None
     position: tuple[float, float] | None
+    fills: tuple[float, ...] = ()
+    """More values for nodata. A file with any holds measurements, so 0 is never a collar."""
     lasting: bool = True
     """False for the temporary copy of an array, and for a URL with a secret in it."""
 
@@ -155,8 +157,8 @@ class Source:
             valid = raster.read_masks(1, **options) > 0 if self.has_mask_band else None
         valid = np.ones(shape, bool) if valid is None else valid
         shown = data[:1] if self.palette else self.colour(data)
-        if self.nodata is not None:
-            valid &= (shown != self.nodata).any(axis=0)
+        for value in (*self.fills, *[self.nodata] * (self.nodata is not None)):
+            valid &= (shown != value).any(axis=0)
         if data.dtype.kind == "f":
             valid &= np.isfinite(shown).all(axis=0)
         return data, valid
@@ -165,11 +167,11 @@ class Source:
         """Read all bands inside the file, averaged over `step` pixels, and where they are imagery."""
         shape = (math.ceil(box.height / step), math.ceil(box.width / step))
         data, valid = self.read_tagged(
-            box, shape, Resampling.nearest if self.palette else Resampling.average
+            box, shape, Resampling.nearest if self.palette or self.fills else Resampling.average
         )
         if self.alpha is not None and not data[self.alpha].all() and self.has_transparency(data):
             valid &= data[self.alpha] > 0
-        if self.palette:
+        if self.palette or self.fills:
             return data, valid
         colour = self.colour(data)
         flat = np.logical_or(*radiometry.blank(colour)) & valid

@@ -14,7 +14,7 @@ import shapely
 from ..errors import LayerError
 from ..geodesy import WGS84
 
-__all__ = ["geometry_columns", "parse_geometry"]
+__all__ = ["geometry_columns", "numbers", "parse_geometry"]
 
 _AROUND = "gps|point|centroid|center|centre|coord|coords|coordinate|decimal|dec|dd|deg|degrees|wgs|84|wgs84|m|ft"
 _NAMES = {
@@ -74,16 +74,15 @@ def parse_geometry(
                     f"{path} has both {first} and {other}; rename the one that is not the position."
                 )
         axes.append(
-            _numbers(path, first, columns[first], lines, role in ("lon", "lat") or not projected)
+            numbers(path, first, columns[first], lines, role in ("lon", "lat") or not projected)
         )
     xy = np.column_stack(axes)
     points = np.where(np.isfinite(xy).all(axis=1), shapely.points(np.nan_to_num(xy)), None)
     return points, crs or (WGS84 if pair[0] == "lon" else None), ""
 
 
-def _numbers(
-    path: Path, name: str, cells: list[str], lines: list[int], degrees: bool
-) -> np.ndarray:
+def numbers(path: Path, name: str, cells: list[str], lines: list[int], degrees: bool) -> np.ndarray:
+    """Read a column of numbers, NaN where empty. In `degrees`, a comma is never thousands."""
     texts = [re.sub(r"\s|^'", "", unicodedata.normalize("NFKC", cell)) for cell in cells]
     texts = ["" if text.lower() in _MISSING else re.sub("^[−–—]", "-", text) for text in texts]
     # 524,400 may be thousands or decimals; any other use of a comma in the column settles it.
@@ -107,7 +106,7 @@ def _numbers(
         except ValueError:
             raise LayerError(
                 f"{path} line {lines[index]}: {cells[index][:40]!r} under {name} is not a "
-                "coordinate; correct or empty it."
+                "number; correct or empty it."
             ) from None
     return values
 

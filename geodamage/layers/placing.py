@@ -68,7 +68,11 @@ def _extent(xy: np.ndarray) -> str:
 
 
 def require_overlap(
-    frame: gpd.GeoDataFrame, name: str, grid: Grid, reaches: Callable[[np.ndarray], np.ndarray]
+    frame: gpd.GeoDataFrame,
+    name: str,
+    grid: Grid,
+    reaches: Callable[[np.ndarray], np.ndarray],
+    ground: str = "imagery",
 ) -> None:
     """Stop, with both extents and any likely mistake, if no feature meets the imagery.
 
@@ -92,7 +96,7 @@ def require_overlap(
     fits = (text for text, guess in guesses.items() if reaches(_points(grid.locate(*guess))).any())
     corners = shapely.get_coordinates(grid.to_map(np.array([shapely.box(*grid.box.bounds)])))
     raise LayerError(
-        f"Nothing in {name} falls on the imagery: the layer spans {_extent(xy)} and the imagery "
+        f"Nothing in {name} falls on the {ground}: the layer spans {_extent(xy)} and the {ground} "
         f"{_extent(reproject(corners, grid.crs, crs))} ({crs_name(crs) or 'no CRS'}); "
         f"{next(fits, 'check that both are of the same place')}."
     )

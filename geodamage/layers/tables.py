@@ -6,7 +6,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,12 @@ import pandas as pd
 from ..errors import LayerError
 from .coordinates import geometry_columns, parse_geometry
 
-__all__ = ["TABLE_SUFFIXES", "read_table"]
+__all__ = ["TABLE_SUFFIXES", "read_columns", "read_table"]
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 _HEADER_WITHIN = 50
 _LONGEST_CELL = 2**31 - 1
+IsHeader = Callable[[list[str]], object]
 Rows = Iterable[tuple[int, list[str]]]
 
 
@@ -28,15 +29,28 @@ def read_table(
     path: Path, sheet: str | None, encoding: str | None, crs: str | None
 ) -> gpd.GeoDataFrame:
     """Read a table with coordinate or WKT columns. Blank rows and titles are not rows."""
+    lacking = "coordinate columns; head them longitude and latitude, x and y, or wkt"
+    columns, lines = read_columns(path, sheet, encoding, geometry_columns, lacking)
+    geometry, layer_crs, wkt = parse_geometry(path, columns, lines, crs)
+    columns.pop(wkt, None)
+    name = "geometry" if "geometry" not in columns else "geometry_"
+    attributes = {heading: _typed(cells) for heading, cells in columns.items()}
+    return gpd.GeoDataFrame({**attributes, name: geometry}, geometry=name, crs=layer_crs)
+
+
+def read_columns(
+    path: Path, sheet: str | None, encoding: str | None, is_header: IsHeader, lacking: str
+) -> tuple[dict[str, list[str]], list[int]]:
+    """Return the text under each heading of the first row that `is_header`, and each row's line."""
     if path.suffix.lower().startswith(".xls"):
-        rows = _sheet_rows(path, sheet)
+        rows = _sheet_rows(path, sheet, is_header)
     else:
-        rows = _text_rows(path, path.read_bytes().decode(encoding or "utf-8").lstrip("\ufeff"))
-    found = _header(rows)
-    if found is None:
-        raise LayerError(
-            f"{path} has no coordinate columns; head them longitude and latitude, x and y, or wkt."
+        rows = _text_rows(
+            path, path.read_bytes().decode(encoding or "utf-8").lstrip("\ufeff"), is_header
         )
+    found = _header(rows, is_header)
+    if found is None:
+        raise LayerError(f"{path} has no {lacking}.")
     header_line, header = found
     body = [
         (n, row)
@@ -55,21 +69,17 @@ def read_table(
         if heading.strip() or any(map(str.strip, cells)):
             name = heading.strip() or f"column_{index + 1}"
             columns[f"{name}_{index + 1}" if name in columns else name] = cells
-    geometry, layer_crs, wkt = parse_geometry(path, columns, [line for line, _ in body], crs)
-    columns.pop(wkt, None)
-    name = "geometry" if "geometry" not in columns else "geometry_"
-    attributes = {heading: _typed(cells) for heading, cells in columns.items()}
-    return gpd.GeoDataFrame({**attributes, name: geometry}, geometry=name, crs=layer_crs)
+    return columns, [line for line, _ in body]
 
 
-def _header(rows: Rows) -> tuple[int, list[str]] | None:
+def _header(rows: Rows, is_header: IsHeader) -> tuple[int, list[str]] | None:
     return next(
-        ((n, row) for n, row in itertools.islice(rows, _HEADER_WITHIN) if geometry_columns(row)),
+        ((n, row) for n, row in itertools.islice(rows, _HEADER_WITHIN) if is_header(row)),
         None,
     )
 
 
-def _text_rows(path: Path, text: str) -> list[tuple[int, list[str]]]:
+def _text_rows(path: Path, text: str, is_header: IsHeader) -> list[tuple[int, list[str]]]:
     csv.field_size_limit(_LONGEST_CELL)
 
     def rows(separator: str, strict: bool) -> Rows:
@@ -81,7 +91,7 @@ def _text_rows(path: Path, text: str) -> list[tuple[int, list[str]]]:
             yield line, row
             line = reader.line_num + 1
 
-    headers = {separator: _header(rows(separator, False)) for separator in ",;\t|"}
+    headers = {separator: _header(rows(separator, False), is_header) for separator in ",;\t|"}
     separator = max(headers, key=lambda s: len((headers[s] or (0, []))[1]))
     try:
         return list(rows(separator, True))
@@ -96,7 +106,7 @@ def _text_rows(path: Path, text: str) -> list[tuple[int, list[str]]]:
     return loose
 
 
-def _sheet_rows(path: Path, sheet: str | None) -> list[tuple[int, list[str]]]:
+def _sheet_rows(path: Path, sheet: str | None, is_header: IsHeader) -> list[tuple[int, list[str]]]:
     from openpyxl import load_workbook
 
     book = load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
@@ -105,13 +115,11 @@ def _sheet_rows(path: Path, sheet: str | None) -> list[tuple[int, list[str]]]:
         page.reset_dimensions()
         return enumerate(([_shown(cell) for cell in row] for row in page.iter_rows()), 1)
 
-    pages = [page for page in book.worksheets if _header(rows(page))]
+    pages = [page for page in book.worksheets if _header(rows(page), is_header)]
     chosen = [page for page in pages if page.title == sheet] or pages
     if len(chosen) > 1:
         names = ", ".join(page.title for page in pages)
-        raise LayerError(
-            f"{path} has several sheets with coordinates ({names}); pick one with --layer."
-        )
+        raise LayerError(f"{path} has several sheets that fit ({names}); pick one with --layer.")
     return list(rows(chosen[0])) if chosen else []
 
 

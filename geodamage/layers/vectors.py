@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import warnings
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -20,7 +22,7 @@ from ..errors import LayerError
 from ..geodesy import WGS84, parse_crs
 from .tables import TABLE_SUFFIXES, read_table
 
-__all__ = ["MAX_FEATURES", "Layer", "LayerOptions", "layer_name", "read_layer"]
+__all__ = ["MAX_FEATURES", "Layer", "LayerOptions", "layer_name", "read_layer", "reading"]
 
 Layer: TypeAlias = Any
 """A path, a GeoDataFrame or a GeoSeries."""
@@ -77,21 +79,16 @@ def _require_size(name: str, count: int) -> None:
         )
 
 
-def _read_file(path: Path, options: LayerOptions, crs: str | None) -> gpd.GeoDataFrame:
+@contextmanager
+def reading(path: Path, encoding: str | None) -> Iterator[None]:
+    """Turn the ways in which reading a layer or table can fail into one line."""
     if not path.exists():
         raise LayerError(f"{path} does not exist; check the path.")
-    suffix = path.suffix.lower()
     try:
-        if suffix in TABLE_SUFFIXES:
-            frame = read_table(path, options.layer, options.encoding, crs)
-            frame.attrs["assumed_crs"] = True
-        elif suffix in (".parquet", ".geoparquet"):
-            frame = gpd.read_parquet(path)
-        else:
-            frame = _read_ogr(path, options)
+        yield
     except UnicodeError:
         raise LayerError(
-            f"{path} is not {options.encoding or 'UTF-8'} text; name its encoding, such as "
+            f"{path} is not {encoding or 'UTF-8'} text; name its encoding, such as "
             "--encoding cp1252 or --encoding utf-16."
         ) from None
     except (
@@ -107,6 +104,18 @@ def _read_file(path: Path, options: LayerOptions, crs: str | None) -> gpd.GeoDat
         raise LayerError(
             f"Cannot read {path} ({detail}); save it again as a GeoPackage or CSV."
         ) from None
+
+
+def _read_file(path: Path, options: LayerOptions, crs: str | None) -> gpd.GeoDataFrame:
+    suffix = path.suffix.lower()
+    with reading(path, options.encoding):
+        if suffix in TABLE_SUFFIXES:
+            frame = read_table(path, options.layer, options.encoding, crs)
+            frame.attrs["assumed_crs"] = True
+        elif suffix in (".parquet", ".geoparquet"):
+            frame = gpd.read_parquet(path)
+        else:
+            frame = _read_ogr(path, options)
     if suffix in _ALWAYS_DEGREES and (frame.crs is None or frame.crs.is_geographic):
         # These formats are in degrees unless told otherwise, or unless their numbers cannot be.
         xy = np.abs(shapely.get_coordinates(frame.geometry.to_numpy()))

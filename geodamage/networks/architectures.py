@@ -1,4 +1,4 @@
-"""Builds a card's network. Every one takes uint8 (n, h, w, channels) and gives logits."""
+"""Builds a card's network. Those for imagery take uint8 (n, h, w, channels) and give logits."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from ..errors import ModelError
-from . import classifiers, segmenters
+from . import classifiers, segmenters, spreaders
 from .modelfile import Card
 
 __all__ = ["Network", "build"]
@@ -21,6 +21,11 @@ _ARCHITECTURES: dict[str, dict[str, Callable[..., nn.Module]]] = {
         "refinenet": segmenters.RefineNet,
         "smp": segmenters.from_smp,
         "torchvision": segmenters.Torchvision,
+    },
+    "spread": {
+        "diffusion": spreaders.Diffusion,
+        "cnn": spreaders.NextFrameCNN,
+        "convlstm": spreaders.ConvLSTM,
     },
     "classify": {
         "grader": classifiers.Grader,

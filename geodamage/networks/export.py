@@ -79,6 +79,10 @@ def export_model(model: Model, path: Path, overwrite: bool) -> list[Path]:
     import onnx
 
     card = model.card
+    if card.kind == "spread":
+        raise ModelError(
+            f"{card.name} models fire spread, which has no ONNX form; export an image model."
+        )
     paths = [
         path.with_stem(f"{path.stem}-{basis}") if index else path
         for index, basis in enumerate(card.bases)

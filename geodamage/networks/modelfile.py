@@ -45,7 +45,7 @@ class Card:
     name: str
     task: str
     kind: str
-    """`segment` or `classify`."""
+    """`segment`, `classify` or `spread`."""
     network: dict[str, Any]
     classes: list[str]
     colours: list[str]
@@ -76,7 +76,7 @@ class Card:
             raise ModelError(
                 f"The task {self.task!r} cannot name a column; use a word such as burn."
             )
-        if self.kind not in ("segment", "classify") or not 2 <= len(self.classes) < 255:
+        if self.kind not in ("segment", "classify", "spread") or not 2 <= len(self.classes) < 255:
             raise ModelError(f"{self.name} must segment or classify into 2 to 254 classes.")
         if len(self.colours) != len(self.classes) or not all(
             re.fullmatch(r"#[0-9a-fA-F]{6}", colour) for colour in self.colours

@@ -59,10 +59,10 @@ def upright(grid: Grid, longest: int) -> Grid:
 def close_up(grid: Grid, centre: Sequence[float], metres: float, pixels: int) -> Grid:
     """Return a square grid `metres` wide around a point given in a grid's pixel coordinates."""
     width, height = (metres / size for size in grid.pixel_size)
-    move = Affine.translation(centre[0] - width / 2, centre[1] - height / 2) * Affine.scale(
+    move = Affine.translation(centre[0] - width / 2, centre[1] - height / 2) @ Affine.scale(
         width / pixels, height / pixels
     )
-    return Grid(grid.crs, grid.transform * move, pixels, pixels, grid.unit)
+    return Grid(grid.crs, grid.transform @ move, pixels, pixels, grid.unit)
 
 
 def draw(

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 import folium
+import geopandas as gpd
 import numpy as np
 import shapely
 
@@ -22,7 +23,15 @@ from .pictures import data_url, run_grid
 from .pyramid import TILE, Frame, tiles
 from .summary import REASONS, caveats, is_lower_bound
 
-__all__ = ["build_map", "photos_map", "shapes_data", "tile_folder", "tile_layer", "write_map"]
+__all__ = [
+    "build_map",
+    "columns_data",
+    "photos_map",
+    "shapes_data",
+    "tile_folder",
+    "tile_layer",
+    "write_map",
+]
 
 _INLINE_TILES = 64
 _NOTEBOOK_TILES = 200
@@ -73,10 +82,10 @@ def shapes_data(geometries: np.ndarray, crs: str | None, grid: Grid) -> dict[str
     }
 
 
-def _columns(assessment: Assessment) -> dict[str, Any]:
+def columns_data(rows: gpd.GeoDataFrame) -> dict[str, Any]:
     """Return the attributes by column, as text where JavaScript's numbers would round them."""
     columns: dict[str, Any] = {}
-    for name, values in assessment.rows.drop(columns=assessment.rows.active_geometry_name).items():
+    for name, values in rows.drop(columns=rows.active_geometry_name).items():
         if name.startswith("p_") or name.endswith("confidence"):
             values = values.round(3) if values.dtype.kind == "f" else values
         values = values if values.dtype.kind == "f" else values.astype("string")
@@ -150,7 +159,7 @@ def _page(
         else f"{assessment.task}_confidence",
         "reviewed": np.flatnonzero(assessment.verdicts.verdict.notna()).tolist(),
         "shapes": shapes_data(shapes, grid.crs, frame.grid),
-        "columns": _columns(assessment),
+        "columns": columns_data(assessment.rows),
         "reasons": REASONS,
         "atLeast": is_lower_bound(assessment),
         "notes": caveats(assessment),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import DatasetError, LayerError, OptionError, require_choice
+from ..errors import DatasetError, LayerError, OptionError, require_choice, require_range
 from ..files import default_output
 from ..geodesy import to_metres
 from ..imagery import RASTER_SUFFIXES
@@ -38,6 +38,8 @@ def evaluate(
     hold_out: str | Sequence[str] = (),
     as_points: bool = False,
     tta: bool = False,
+    samples: int = 20,
+    sampler_steps: int = 10,
     label_field: str | None = None,
     output: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -80,6 +82,8 @@ def evaluate(
             f"{path.name} against {Path(truth).name}",
             [comparing.mask_against_mask(path, Path(truth))],
         )
+    elif load_model(subject).card.kind == "spread":
+        result = _of_spread(load_model(subject), Path(truth), device, samples, sampler_steps)
     else:
         result = _of_model(
             load_model(subject),
@@ -136,6 +140,20 @@ def _of_model(
             f"The model was trained or tuned on {len(seen):,} of these places, so the scores flatter it."
         )
     return result
+
+
+def _of_spread(
+    model: Model, data: Path, device: str, samples: int, sampler_steps: int
+) -> Evaluation:
+    from ..networks.devices import resolve_devices
+    from ..training.spreading import score_spread
+
+    require_range("--samples", samples, 2, 1000)
+    require_range("--sampler-steps", sampler_steps, 1, 500)
+    section = score_spread(model, data, resolve_devices(device)[0], samples, sampler_steps)
+    return Evaluation(
+        f"{model.card.name} on {data}", [section], history=model.card.training["history"]
+    )
 
 
 def _of_assessment(

@@ -161,7 +161,7 @@ def _chips(paths: list[Path], earlier: list[Path], model: Model, limit: int) -> 
         )
         (centre,), sizes = windows.centres(np.array([shape]))
         window = windows.square(centre, spec.sides(sizes, grid.gsd)[0], spec.pixels)
-        place = Grid(grid.crs, grid.transform * window, spec.pixels, spec.pixels)
+        place = Grid(grid.crs, grid.transform @ window, spec.pixels, spec.pixels)
         yield _Subject(
             sample.image.stem,
             windows.chip(post.rgb, pre, shape, window, spec.pixels, grid.gsd),

@@ -272,11 +272,7 @@ class Export:
         return best[~best.index.duplicated()]
 
     def _rows(self, features: Features, chips: pd.DataFrame) -> gpd.GeoDataFrame:
-        table = (
-            chips.convert_dtypes(convert_integer=False)
-            .astype({"place": "Int64"})
-            .reindex(range(len(features.frame)))
-        )
+        table = chips.astype({"place": "Int64"}).reindex(range(len(features.frame)))
         table["status"] = table["status"].fillna(pd.Series(features.status))
         table["coverage"] = table["coverage"].astype(float).fillna(0)
         for name, values in (("label", features.labels), ("original_label", features.originals)):

@@ -95,5 +95,5 @@ class Revisit:
             windows.square(middle, side, pixels) for middle in (centre, centre + self.drift[row])
         ]
         return [
-            Grid(self.grid.crs, self.grid.transform * place, pixels, pixels) for place in places
+            Grid(self.grid.crs, self.grid.transform @ place, pixels, pixels) for place in places
         ]

@@ -21,6 +21,7 @@ from ..training.recipes import load_recipe
 from ..training.results import Evaluation
 from ..training.scoring import score_model
 from ..training.splits import fold_of, limited, with_hold_out
+from ..training.spreading import train_spread
 from ..training.trainer import train_model
 from ..workers import worker_count
 
@@ -59,7 +60,7 @@ class Training:
         heading = (
             "Test scores:"
             if lines
-            else "The data has no test split, so there is no score; use --hold-out, --folds or crop --split."
+            else "The data has no test split, so there is no score; use --hold-out, --folds, crop --split or geodamage evaluate."
         )
         return "\n".join(
             [heading, *lines, f"Saved {', '.join(str(model.path) for model in self.models)}"]
@@ -110,17 +111,16 @@ def train(
     target, threads = resolve_devices(device)[0], worker_count(workers)
     if workers:
         torch.set_num_threads(workers)
-    samples, classes = read_data(data, dataclasses.asdict(plan))
-    if classes and plan.task != "footprints":
-        plan = replace(
-            plan, classes=classes, colours=plan.colours if classes == plan.classes else []
+    files = [data] if isinstance(data, str | os.PathLike) else list(data)
+    events = [hold_out] if isinstance(hold_out, str) else list(hold_out)
+    if plan.kind == "spread" and (folds or events or len(files) > 1):
+        raise OptionError(
+            "A fire model trains on one file of sequences; leave out --folds and --hold-out."
         )
-    samples = with_hold_out(samples, hold_out)
-    fold = fold_of(samples, folds) if folds else []
     # This marks a series as unfinished, so that the same command takes it up after its last model.
     marker, series = (
         first.with_name(f"{first.name}.series"),
-        repr((plan, [str(s.image) for s in samples], paths, hold_out)),
+        repr((plan, files, paths, hold_out)),
     )
     resuming = marker.exists() and marker.read_text("utf-8").startswith(series)
     done = marker.read_text("utf-8").count("\n") if resuming else 0
@@ -128,30 +128,51 @@ def train(
         refuse_existing(path, overwrite)
     models = [load_model(path) for path in paths[:done]]
     for run in range(done, len(paths)):
-        if folds:
-            samples = [
-                replace(s, split="test" if f == run else "train")
-                for s, f in zip(samples, fold, strict=True)
-            ]
         own = plan if folds else replace(plan, seed=plan.seed + run)
-        tests = [
-            s
-            for s in (limited(samples, plan.limit) if plan.limit else samples)
-            if s.split == "test"
-        ]
-
-        def finish(model: Model, tests: Any = tests) -> None:
-            model.card.training["hold_out"] = (
-                [hold_out] if isinstance(hold_out, str) else list(hold_out)
-            )
-            if tests:
-                model.card.scores = Evaluation(
-                    "", score_model(model, tests, device, threads)
-                ).headline()
-
-        models.append(train_model(own, samples, paths[run], target, threads, finish))
+        if plan.kind == "spread":
+            models.append(train_spread(own, Path(files[0]), paths[run], target, threads))
+        else:
+            fold = (run, folds) if folds else None
+            models.append(_on_images(own, files, events, fold, paths[run], target, threads))
         if run + 1 < len(paths):
             with new_file(marker) as draft:
                 draft.write_text(series + "\n" * (run + 1), "utf-8")
     marker.unlink(missing_ok=True)
     return Training(models)
+
+
+def _on_images(
+    recipe: Recipe,
+    data: Data,
+    hold_out: list[str],
+    fold: tuple[int, int] | None,
+    path: Path,
+    device: torch.device,
+    workers: int,
+) -> Model:
+    samples, classes = read_data(data, dataclasses.asdict(recipe))
+    if classes and recipe.task != "footprints":
+        recipe = replace(
+            recipe, classes=classes, colours=recipe.colours if classes == recipe.classes else []
+        )
+    samples = with_hold_out(samples, hold_out)
+    if fold:
+        numbers = fold_of(samples, fold[1])
+        samples = [
+            replace(s, split="test" if n == fold[0] else "train")
+            for s, n in zip(samples, numbers, strict=True)
+        ]
+    tests = [
+        s
+        for s in (limited(samples, recipe.limit) if recipe.limit else samples)
+        if s.split == "test"
+    ]
+
+    def finish(model: Model) -> None:
+        model.card.training["hold_out"] = hold_out
+        if tests:
+            model.card.scores = Evaluation(
+                "", score_model(model, tests, str(device), workers)
+            ).headline()
+
+    return train_model(recipe, samples, path, device, workers, finish)

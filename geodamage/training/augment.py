@@ -27,7 +27,7 @@ def window(
     view = square(centre, side, pixels, degrees)
     if augment.flips:
         middle = Affine.translation(pixels / 2, pixels / 2)
-        view *= middle * Affine.scale(*rng.choice([-1, 1], 2)) * ~middle
+        view @= middle @ Affine.scale(*rng.choice([-1, 1], 2)) @ ~middle
     return view
 
 

@@ -84,7 +84,7 @@ class Classification:
         window = augment.window(settings, rng, *self.training.place(geometry, example.gsd), pixels)
 
         def image(key: int, offset: np.ndarray) -> np.ndarray:
-            moved = Affine.translation(*offset / example.gsd) * window
+            moved = Affine.translation(*offset / example.gsd) @ window
             return augment.recolour(
                 settings, rng, windows.cut(self.training.cache[key], moved, pixels)
             )

@@ -35,6 +35,9 @@ NAMES = {
     "mean_iou": "Mean IoU",
     "mean_iou_without_background": "Mean IoU without background",
     "pixel_f1": "F1 a pixel",
+    "probability_rmse": "RMSE of the probability map",
+    "no_change_rmse": "RMSE of no change",
+    "area_spread": "Area spread over simulator's",
     "xview2": "xView2 score",
 }
 

@@ -41,7 +41,7 @@ class Recipe:
 
     name: str
     task: str
-    kind: Literal["segment", "classify"]
+    kind: Literal["segment", "classify", "spread"]
     network: dict[str, Any]
     description: str = ""
     data: str = ""

@@ -17,6 +17,7 @@ __all__ = ["Evaluation", "Section", "Tally", "classified", "pooled"]
 
 FORMAT = 1
 _HEADLINE = {
+    "spread": ("probability_rmse", "no_change_rmse", "area_spread"),
     "outlines": ("building_f1", "pixel_f1"),
     "mask": ("mean_iou_without_background", "accuracy", "xview2"),
     "classes": ("building_f1", "accuracy", "macro_f1", "auc", "calibration_error", "xview2"),
@@ -97,7 +98,7 @@ class Section:
     @property
     def headline(self) -> dict[str, float]:
         kind = "outlines" if "pixel_f1" in self.scores else "mask" if self.background else "classes"
-        names = _HEADLINE[kind]
+        names = _HEADLINE["spread" if "probability_rmse" in self.scores else kind]
         return {name: self.scores[name] for name in names if name in self.scores}
 
     def as_json(self) -> dict[str, Any]:

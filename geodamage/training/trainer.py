@@ -30,7 +30,7 @@ from .samples import Sample, check_labels
 from .segmentation import Segmentation
 from .splits import limited, with_validation
 
-__all__ = ["train_model"]
+__all__ = ["checkpoint_of", "save_trained", "train_model"]
 
 log = logging.getLogger(__name__)
 
@@ -140,7 +140,7 @@ def train_model(
         )
     log.info("Training on %d images, validating on %d, on %s.", *map(len, parts), device)
     torch.manual_seed(recipe.seed)
-    checkpoint = path.with_name(path.name + ".checkpoint")
+    checkpoint = checkpoint_of(path)
     history: list[dict[str, Any]] = []
     if isinstance(task, Classification) and card.network.get("architecture") == "pca-knn":
         from .neighbours import fit_neighbours
@@ -154,11 +154,26 @@ def train_model(
     if isinstance(task, Classification):
         card.temperature = task.temperatures(TorchRuntime(network, [device]))
         card.familiar = task.training.familiar()
-    card.training = {
+    card.training["places"] = sorted({sample.place for sample in samples})
+    card.training["class_counts"] = [int(count) for count in task.counts]
+    return save_trained(card, network, recipe, history, path, finish)
+
+
+def checkpoint_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.checkpoint")
+
+
+def save_trained(
+    card: Card,
+    network: torch.nn.Module,
+    recipe: Recipe,
+    history: list[dict[str, float]],
+    path: Path,
+    finish: Callable[[Model], None],
+) -> Model:
+    card.training |= {
         "version": __version__,
         "recipe": dataclasses.asdict(recipe),
-        "places": sorted({sample.place for sample in samples}),
-        "class_counts": [int(count) for count in task.counts],
         "history": history,
         "best_epoch": best_epoch(recipe, history) if history else None,
     }
@@ -166,5 +181,5 @@ def train_model(
         draft.write_bytes(serialize(card, network.state_dict()))
         finish(Model(draft, card))
         draft.write_bytes(serialize(card, network.state_dict()))
-    checkpoint.unlink(missing_ok=True)
+    checkpoint_of(path).unlink(missing_ok=True)
     return load_model(path)

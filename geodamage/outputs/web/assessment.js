@@ -8,7 +8,8 @@ function shown(i) {
   return visible[data.labels[i]] && (sure === null || (sure >= confidence[0] && sure <= confidence[1]));
 }
 
-map.fitBounds(L.latLngBounds(toLatLng(data.view[0], data.view[1]), toLatLng(data.view[2], data.view[3])));
+map.fitBounds(L.latLngBounds(toLatLng(data.view[0], data.view[1]), toLatLng(data.view[2], data.view[3])),
+  { paddingBottomRight: [innerWidth > 640 ? 280 : 0, 0] });
 map.setMaxZoom(data.zoom + 4);
 const buildings = buildingLayer(shown), toggles = [layerToggle(buildings, true, "Buildings")];
 if (data.imagery.post) pictureLayer(data.imagery.post, { zIndex: 1 }).addTo(map);

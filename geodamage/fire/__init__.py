@@ -1,0 +1,1 @@
+"""Wildfire spread: the landscape, the simulator, and its learned twin."""
