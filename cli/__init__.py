@@ -29,7 +29,7 @@ for _module in (crop, evaluate, explain, infer, map, models, report, review, spr
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run the command line. Anything that a user can put right ends as one line and a non-zero exit."""
+    """Run the command line. What a user can put right ends as one line and a non-zero exit."""
     log = logging.getLogger("geodamage")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
@@ -41,7 +41,10 @@ def main(arguments: list[str] | None = None) -> None:
         click.echo(error.format_message())
     except click.UsageError as error:
         _fail(
-            f"{error.format_message()} See {error.ctx.command_path if error.ctx else 'geodamage'} --help.",
+            (
+                f"{error.format_message()} See "
+                f"{error.ctx.command_path if error.ctx else 'geodamage'} --help."
+            ),
             2,
         )
     except (GeodamageError, OSError) as error:

@@ -70,5 +70,6 @@ def command(**arguments: Any) -> None:
         f"{count:,} {status}" for status, count in manifest["status"].value_counts().items()
     )
     options.say(
-        f"{len(manifest):,} rows: {counts}.\nChips and manifest.gpkg are in {manifest.attrs['folder']}"
+        f"{len(manifest):,} rows: {counts}.\nChips and manifest.gpkg are in "
+        f"{manifest.attrs['folder']}"
     )

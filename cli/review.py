@@ -30,5 +30,6 @@ def command(assessment: str, port: int, browser: bool) -> None:
         with suppress(KeyboardInterrupt):
             server.serve_forever()
     options.say(
-        f"{geodamage.Assessment(assessment).summary()}\nRun geodamage map and geodamage report to show the verdicts there."
+        f"{geodamage.Assessment(assessment).summary()}\nRun geodamage map and geodamage report to "
+        "show the verdicts there."
     )

@@ -1,4 +1,4 @@
-"""Renders the synthetic hills around the sample suburb: elevation, FBFM40 fuel, and a wind table."""
+"""Renders the synthetic hills around the sample suburb: elevation, FBFM40 fuel and wind."""
 
 from __future__ import annotations
 

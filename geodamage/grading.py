@@ -47,13 +47,13 @@ def sight(buildings: np.ndarray, pixels: Pixels, gsd: float) -> Sight:
     )
     if (pixels.origin == first).all():
         return result
-    for index, building in enumerate(buildings):
-        box, weights = windows.cover(building, pixels.box, gsd)
-        origins = pixels.origin[box.within(pixels.box)]
+    is_point = shapely.area(buildings) == 0
+    for index, (place, weights) in enumerate(windows.covers(buildings, pixels.box, gsd)):
+        origins = pixels.origin[place]
         shares = np.bincount(origins.ravel(), weights.ravel(), minlength=2)
         result.coverage[index] = shares[1:].sum() / shares.sum()
         result.origin[index] = shares[1:].argmax() + 1 if shares[1:].any() else 0
-        if building.area == 0 and not origins[len(origins) // 2, len(origins[0]) // 2]:
+        if is_point[index] and not origins[len(origins) // 2, len(origins[0]) // 2]:
             result.coverage[index] = min(result.coverage[index], MIN_COVERAGE - 0.01)
     return result
 
@@ -74,16 +74,11 @@ def chips(
 ) -> Iterator[np.ndarray]:
     """Yield a classifier's inputs in batches. `drift` leads from the later image to the earlier."""
     local = shapely.transform(buildings, lambda xy: xy - (post.box.col, post.box.row))
-    centres, sizes = windows.centres(local)
-    sides = spec.sides(sizes, gsd)
-
-    def chip(index: int) -> np.ndarray:
-        window = windows.square(centres[index], sides[index], spec.pixels)
-        earlier = None if pre is None else pre.rgb
-        return windows.chip(post.rgb, earlier, local[index], window, spec.pixels, gsd, drift[index])
-
     for start in range(0, len(local), _BATCH):
-        yield np.stack([chip(index) for index in range(start, min(start + _BATCH, len(local)))])
+        part = slice(start, start + _BATCH)
+        yield windows.chips(
+            post.rgb, None if pre is None else pre.rgb, local[part], spec, gsd, drift[part]
+        )
 
 
 def has_pair(buildings: np.ndarray, pre: Pixels, gsd: float) -> np.ndarray:
@@ -97,9 +92,10 @@ def class_shares(
     """Return the share of each building in each class of a mask. Nodata is the remainder."""
     area = reach(buildings, None, gsd)
     mask = read(area)
-    shares = np.zeros((len(buildings), classes))
-    for index, building in enumerate(buildings):
-        box, weights = windows.cover(building, area, gsd)
-        totals = np.bincount(mask[box.within(area)].ravel(), weights.ravel(), NODATA + 1)
-        shares[index] = totals[:classes] / totals.sum()
-    return shares
+    totals = np.array(
+        [
+            np.bincount(mask[place].ravel(), weights.ravel(), NODATA + 1)
+            for place, weights in windows.covers(buildings, area, gsd)
+        ]
+    )
+    return np.asarray(totals[:, :classes] / totals.sum(axis=1, keepdims=True))

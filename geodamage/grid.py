@@ -78,8 +78,8 @@ class Box(NamedTuple):
 
 def apply(transform: Affine, xy: np.ndarray) -> np.ndarray:
     """Apply an affine transform to an (n, 2) array."""
-    a, b, c, d, e, f = transform[:6]
-    return np.column_stack([xy[:, 0] * a + xy[:, 1] * b + c, xy[:, 0] * d + xy[:, 1] * e + f])
+    t, (x, y) = transform, xy.T
+    return np.column_stack([x * t.a + y * t.b + t.c, x * t.d + y * t.e + t.f])
 
 
 @dataclass(frozen=True)

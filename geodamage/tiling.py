@@ -141,7 +141,7 @@ def _flip_average(predict: Predict, batch: np.ndarray) -> np.ndarray:
     total = predict(batch).copy()
     for axes in ((1,), (2,), (1, 2)):
         flipped = predict(np.ascontiguousarray(np.flip(batch, axes)))
-        total += np.flip(flipped, [axis + 1 for axis in axes])
+        total += np.flip(flipped, tuple(axis + 1 for axis in axes))
     return total / 4
 
 

@@ -6,7 +6,7 @@ Everything is in the pixel coordinates of one grid.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import cv2
@@ -14,21 +14,27 @@ import numpy as np
 import shapely
 from affine import Affine
 
-from .grid import Box, apply
+from .grid import Box, Grid
 
 __all__ = [
     "ChipSpec",
     "centres",
-    "chip",
-    "cover",
+    "chips",
+    "covers",
     "cut",
     "focus",
     "main_parts",
     "paint_all",
     "pixel_box",
+    "placed",
+    "rings_of",
+    "shifted",
     "square",
     "stack",
 ]
+
+Window = np.ndarray
+"""A 2 x 3 matrix from a chip's pixel coordinates to the grid's. `Affine` is too slow here."""
 
 POINT_RADIUS_M = 4.0
 """How much ground around a point stands for its building."""
@@ -37,7 +43,7 @@ _SUBPIXEL = 4
 
 
 def main_parts(geometries: np.ndarray) -> np.ndarray:
-    """Return what to look at in each feature: itself, or its largest part if its parts are apart."""
+    """Return what to look at in each feature: itself, or the largest of far-apart parts."""
     result = geometries.copy()
     for index in np.flatnonzero(shapely.get_type_id(geometries) > 3):
         parts = shapely.get_parts(shapely.get_parts(geometries[index]))
@@ -88,31 +94,45 @@ class ChipSpec:
             metres = np.where(extent > 0, fitted, metres)
         return metres / gsd
 
+    def windows(self, geometries: np.ndarray, gsd: float) -> list[Window]:
+        middles, sizes = centres(geometries)
+        return [
+            square(middle, side, self.pixels)
+            for middle, side in zip(middles, self.sides(sizes, gsd), strict=True)
+        ]
 
-def square(centre: np.ndarray, side: float, pixels: int, degrees: float = 0.0) -> Affine:
-    """Return the transform from a chip's pixel coordinates to the grid's."""
-    return (
-        Affine.translation(*centre)
-        @ Affine.rotation(degrees)
-        @ Affine.scale(side / pixels)
-        @ Affine.translation(-pixels / 2, -pixels / 2)
+
+def square(
+    centre: np.ndarray, side: float, pixels: int, degrees: float = 0.0, mirror: bool = False
+) -> Window:
+    """Return the window of a square, which may be turned and mirrored."""
+    cos, sin = (side / pixels * part(math.radians(degrees)) for part in (math.cos, math.sin))
+    a, d, half = -cos if mirror else cos, -sin if mirror else sin, pixels / 2
+    return np.array(
+        [[a, -sin, centre[0] - half * (a - sin)], [d, cos, centre[1] - half * (d + cos)]]
     )
+
+
+def shifted(window: Window, step: np.ndarray | tuple[float, float]) -> Window:
+    moved = window.copy()
+    moved[:, 2] += step
+    return moved
+
+
+def placed(window: Window, grid: Grid, pixels: int) -> Grid:
+    """Return the grid of a chip that was cut from another grid."""
+    return Grid(grid.crs, grid.transform @ Affine(*window.ravel()), pixels, pixels, grid.unit)
 
 
 def cut(
-    image: np.ndarray, window: Affine, pixels: int, nearest: bool = False, fill: int = 0
+    image: np.ndarray, window: Window, pixels: int, nearest: bool = False, fill: int = 0
 ) -> np.ndarray:
     """Resample a square window of an image. Ground beyond the image is `fill`."""
-    oversample = 1 if nearest else max(round(math.sqrt(abs(window.determinant))), 1)
-    size = pixels * oversample
-    centred = (
-        Affine.translation(-0.5, -0.5)
-        @ window
-        @ Affine.scale(1 / oversample)
-        @ Affine.translation(0.5, 0.5)
-    )
+    oversample = 1 if nearest else max(round(math.hypot(*window[0, :2])), 1)
+    size, axes = pixels * oversample, window[:, :2] / oversample
+    # OpenCV counts from the centre of the first pixel, not from its corner.
+    matrix = np.column_stack([axes, window[:, 2] + axes.sum(axis=1) / 2 - 0.5])
     flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if nearest else cv2.INTER_LINEAR)
-    matrix = np.reshape(centred[:6], (2, 3))
     chip = cv2.warpAffine(image, matrix, (size, size), flags=flags, borderValue=(fill,) * 4)
     return (
         chip
@@ -121,64 +141,92 @@ def cut(
     )
 
 
-def _body(geometry: shapely.Geometry, gsd: float) -> shapely.Geometry:
-    """Return the ground that stands for a building: its outline, or a disc at its point."""
-    return (
-        geometry
-        if geometry.area > 0
-        else geometry.centroid.buffer(POINT_RADIUS_M / gsd, quad_segs=4)
+def rings_of(geometries: np.ndarray, gsd: float) -> list[list[np.ndarray]]:
+    """Return the corners of the ground that stands for each building: its outline, or a disc."""
+    bodies, points = geometries.copy(), ~(shapely.area(geometries) > 0)
+    bodies[points] = shapely.buffer(
+        shapely.centroid(bodies[points]), POINT_RADIUS_M / gsd, quad_segs=4
     )
+    parts, owner = shapely.get_parts(bodies, return_index=True)
+    rings, part = shapely.get_rings(parts, return_index=True)
+    corners, ends = (
+        shapely.get_coordinates(rings),
+        shapely.get_num_coordinates(rings).cumsum().tolist(),
+    )
+    result: list[list[np.ndarray]] = [[] for _ in bodies]
+    for index, start, end in zip(owner[part].tolist(), [0, *ends], ends, strict=False):
+        result[index].append(corners[start:end])
+    return result
 
 
-def _paint(polygon: shapely.Geometry, to_canvas: Affine, canvas: np.ndarray) -> np.ndarray:
-    simple = shapely.get_type_id(polygon) == 3 and not shapely.get_num_interior_rings(polygon)
-    rings = [polygon] if simple else shapely.get_rings(shapely.get_parts(polygon))
-    corners = (
-        (apply(to_canvas, shapely.get_coordinates(ring)) - 0.5).clip(-1e6, 1e6) for ring in rings
-    )
-    fixed = [(xy * 2**_SUBPIXEL).round().astype(np.int32) for xy in corners]
+def _paint(canvas: np.ndarray, rings: Iterable[np.ndarray]) -> np.ndarray:
+    fixed = [np.rint((ring - 0.5) * 2**_SUBPIXEL).astype(np.int32) for ring in rings]
     return cv2.fillPoly(canvas, fixed, (255,), shift=_SUBPIXEL)
 
 
-def focus(geometry: shapely.Geometry, window: Affine, pixels: int, gsd: float) -> np.ndarray:
+def focus(rings: list[np.ndarray], window: Window, pixels: int) -> np.ndarray:
     """Return a chip that is 255 on the building."""
-    return _paint(_body(geometry, gsd), ~window, np.zeros((pixels, pixels), np.uint8))
+    back = cv2.invertAffineTransform(window)
+    return _paint(
+        np.zeros((pixels, pixels), np.uint8), (ring @ back[:, :2].T + back[:, 2] for ring in rings)
+    )
 
 
 def paint_all(geometries: np.ndarray, shape: tuple[int, ...], gsd: float) -> np.ndarray:
     """Return a picture that is 255 on every building."""
     canvas = np.zeros(shape, np.uint8)
-    for geometry in geometries:
-        _paint(_body(geometry, gsd), Affine.identity(), canvas)
+    for rings in rings_of(geometries, gsd):
+        _paint(canvas, rings)
     return canvas
 
 
-def cover(geometry: shapely.Geometry, within: Box, gsd: float) -> tuple[Box, np.ndarray]:
-    """Return the pixels under a building, and for each a weight for how much of it is covered."""
-    body = _body(geometry, gsd)
-    box = Box.around(*body.bounds)
-    box = box._replace(width=max(box.width, 1), height=max(box.height, 1)).clipped(within)
-    fine = 4 if box.width * box.height < 2**14 else 1
-    to_canvas = Affine(fine, 0, -fine * box.col, 0, fine, -fine * box.row)
-    canvas = _paint(body, to_canvas, np.zeros((box.height * fine, box.width * fine), np.uint8))
-    weights = cv2.resize(canvas, (box.width, box.height), interpolation=cv2.INTER_AREA)
-    return box, weights if weights.any() else weights + 1
+def covers(
+    geometries: np.ndarray, within: Box, gsd: float
+) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
+    """Yield each building's slices of an array that covers `within`, and its pixels' weights."""
+    origin = np.array(within[:2])
+    for rings in rings_of(geometries, gsd):
+        corners = (rings[0] if len(rings) == 1 else np.concatenate(rings)) - origin
+        left, top, width, height = cv2.boundingRect(corners.astype(np.float32))
+        right, bottom = min(left + width, within.width), min(top + height, within.height)
+        left, top = min(max(left, 0), within.width - 1), min(max(top, 0), within.height - 1)
+        width, height = max(right - left, 1), max(bottom - top, 1)
+        fine, start = 4 if width * height < 2**14 else 1, origin + np.array([left, top])
+        canvas = _paint(
+            np.zeros((height * fine, width * fine), np.uint8),
+            ((ring - start) * fine for ring in rings),
+        )
+        weights = cv2.resize(canvas, (width, height), interpolation=cv2.INTER_AREA)
+        yield (
+            (slice(top, top + height), slice(left, left + width)),
+            weights if cv2.hasNonZero(weights) else weights + 1,
+        )
 
 
 def stack(post: np.ndarray, building: np.ndarray, pre: np.ndarray | None = None) -> np.ndarray:
     """Join a classifier's input channels: the later image, the focus, then any earlier image."""
-    return np.dstack([post, building] if pre is None else [post, building, pre])
+    return cv2.merge([post, building] if pre is None else [post, building, pre])
 
 
-def chip(
+def chips(
     post: np.ndarray,
     pre: np.ndarray | None,
-    geometry: shapely.Geometry,
-    window: Affine,
-    pixels: int,
+    geometries: np.ndarray,
+    spec: ChipSpec,
     gsd: float,
-    drift: Iterable[float] = (0, 0),
+    drift: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Return a classifier's input for one building, which lies `drift` further on in `pre`."""
-    earlier = None if pre is None else cut(pre, Affine.translation(*drift) @ window, pixels)
-    return stack(cut(post, window, pixels), focus(geometry, window, pixels, gsd), earlier)
+    """Return a classifier's inputs for buildings, which lie `drift` further on in `pre`."""
+    result = []
+    for index, (window, rings) in enumerate(
+        zip(spec.windows(geometries, gsd), rings_of(geometries, gsd), strict=True)
+    ):
+        earlier = (
+            None
+            if pre is None
+            else cut(pre, window if drift is None else shifted(window, drift[index]), spec.pixels)
+        )
+        result.append(
+            stack(cut(post, window, spec.pixels), focus(rings, window, spec.pixels), earlier)
+        )
+    return np.stack(result)

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from geodamage_cli import main
 from helpers import AFTER, BEFORE, OUTLINES
 from hypothesis import settings
 
 import geodamage
-from geodamage_cli import main
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -330,5 +330,8 @@ def test_bad_options(refused, options, cause):
     ],
 )
 def test_torch_is_never_imported(arguments):
-    code = f"import sys, geodamage_cli; geodamage_cli.main({arguments!r}); sys.exit('torch' in sys.modules)"
+    code = (
+        f"import sys, geodamage_cli; geodamage_cli.main({arguments!r}); "
+        "sys.exit('torch' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

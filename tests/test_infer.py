@@ -245,14 +245,14 @@ def test_aoi(detected):
     assert result.buildings.area_m2.tolist() == inside.area_m2.tolist()
     assert (read(result.folder / "damage.tif")[0, 360:] == 255).all()
     listed = geodamage.infer(AFTER, buildings=POINTS, aoi=aoi, map=False, overwrite=True).buildings
-    assert (listed.status == "outside").equals(
-        ~listed.within(aoi.to_crs(UTM).geometry[0]).astype("boolean")
-    )
+    assert (listed.status != "outside").tolist() == listed.within(
+        aoi.to_crs(UTM).geometry[0]
+    ).tolist()
 
 
 def test_an_image_with_no_buildings_gives_an_empty_assessment(tmp_path, run):
     assert "0 buildings" in run(
-        "infer", save(tmp_path / "a.tif", np.full((3, 30, 20), 90, np.uint8)), "-o", "out"
+        "infer", save(tmp_path / "a.tif", read(AFTER)[:, 225:260, 600:700]), "-o", "out"
     )
     assert (
         list(stored(tmp_path / "out").columns) == [*COLUMNS, "geometry"]

@@ -20,11 +20,15 @@ TABLES = {
     "plain": "id,longitude,latitude\n00123,-122.5,38.25\n7,-122.75,38.5\n",
     "semicolons": "id;Lon;Lat\r\n00123;-122,5;38,25\r\n7;-122,75;38,5\r\n",
     "mark and tabs": "\ufeffid\tLAT\tLONG\n00123\t38.25\t-122.5\n7\t38.5\t-122.75",
-    "title": "Inspections, January\n\nid,POINT_X,POINT_Y\n\n00123,-122.5,38.25\n,,\n7,-122.75,38.5\n\n",
-    "quoted commas": 'sep=,\nid, Longitude (deg), Latitude (deg),\n00123, "-122,5", "38,25",\n7, "\u2212122,75", "38,5",\n',
+    "title": (
+        "Inspections, January\n\nid,POINT_X,POINT_Y\n\n00123,-122.5,38.25\n,,\n7,-122.75,38.5\n\n"
+    ),
+    "quoted commas": "sep=,\nid, Longitude (deg), Latitude (deg),\n"
+    '00123, "-122,5", "38,25",\n7, "\u2212122,75", "38,5",\n',
     "wkt": 'id,WKT\n00123,"POINT (-122.5 38.25)"\n7,POINT Z (-122.75 38.5 9)\n',
     "hemispheres": "id,lng,lat\n00123,122.5 W,38.25°N\n7,122°45'W,38°30'00\"N\n",
-    "both pairs": "id,X,Y,Latitude,Longitude\n00123,-13e6,4e6,38.25,-122.5\n7,-13e6,4e6,38.5,-122.75\n",
+    "both pairs": "id,X,Y,Latitude,Longitude\n"
+    "00123,-13e6,4e6,38.25,-122.5\n7,-13e6,4e6,38.5,-122.75\n",
 }
 
 

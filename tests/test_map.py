@@ -42,7 +42,8 @@ def test_clicking_a_building_offline_shows_its_popup(visit, tmp_path, crs):
     )
     assert text.count(NASTY) == 2 and "Before" in text and "After" in text
     page.wait_for_function(
-        "[...document.querySelectorAll('.popup canvas')].every((c) => c.getContext('2d').getImageData(9, 9, 1, 1).data[3])"
+        "[...document.querySelectorAll('.popup canvas')].every((c) => "
+        "c.getContext('2d').getImageData(9, 9, 1, 1).data[3])"
     )
     assert page.inner_text("label:has-text('Destroyed') .count") == str(result.counts["destroyed"])
 

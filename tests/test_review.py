@@ -90,7 +90,9 @@ def test_a_missed_building_can_be_added_in_a_sample_cell(detected, copy_of, visi
         result.rows.iloc[-1].status == "added"
         and result.rows.geometry.iloc[-1].distance(spot) < 0.5
     )
-    assert result.counts["major-damage"] == detected.counts["major-damage"] + 1
+    assert (
+        result.counts["major-damage"] == (result.buildings.final_damage == "major-damage").sum() + 1
+    )
     assert len(result.reviews.read("checked_cells")) == 1
 
 

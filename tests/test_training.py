@@ -106,6 +106,9 @@ def test_every_recipe_trains_and_runs(name, chips, tiles, tmp_path):
         "samples": 4,
         **({"network.width": 8, "network.encoder": "resnet18"} if "refinenet" in name else {}),
     }
+    settings |= (
+        {"network.encoder": "tu-resnet10t"} if name.startswith(("flood-unet", "flood-deep")) else {}
+    )
     settings |= {"network.encoder": "densenet121"} if "densenet" in name else {}
     (model,) = geodamage.train(
         name,
@@ -178,7 +181,9 @@ def test_early_stopping_keeps_the_best_epoch(chips, monkeypatch):
 
 def test_a_users_recipe_over_seeds_and_folds(chips, run):
     Path("mine.toml").write_text(
-        'task = "use"\nkind = "classify"\nepochs = 1\n[chip]\npixels = 32\nmetres = 24\n[network]\narchitecture = "encoder-head"\nencoder = "torchvision/squeezenet1_1"\npretrained = false\n'
+        'task = "use"\nkind = "classify"\nepochs = 1\n[chip]\npixels = 32\nmetres = '
+        '24\n[network]\narchitecture = "encoder-head"\nencoder = '
+        '"torchvision/squeezenet1_1"\npretrained = false\n'
     )
     assert "+-" in run("train", "mine.toml", chips, "--seeds", 2, "--limit", 8)
     assert Path("mine.safetensors").read_bytes() != Path("mine-seed2.safetensors").read_bytes()
@@ -203,7 +208,7 @@ def test_onnx_export(burn, run):
 
 
 def fake_xbd(folder):
-    """The sample in the official layout: PNGs with no georeferencing, and label files for both dates."""
+    """The sample in the official layout: bare PNGs, and label files for both dates."""
     table = gpd.read_file(OUTLINES)
     pixels = table.to_crs(32610).affine_transform((~at(0, 0)).to_shapely())
     for number, event in enumerate(["big-fire", "big-fire", "big-fire", "small-storm"]):

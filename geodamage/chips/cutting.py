@@ -22,14 +22,14 @@ MAX_SIDE = 8192
 
 @dataclass(frozen=True)
 class Size:
-    """A chip's side, in pixels or metres. With a `margin` in metres, a polygon gets its box plus that."""
+    """A chip's side in pixels or metres, or for a polygon its box plus `margin` metres."""
 
     side: float
     in_metres: bool = False
     margin: float | None = None
 
     def pixels(self, grid: Grid, extent: np.ndarray) -> tuple[int, int]:
-        """Return the width and height on a grid, for a feature whose box has a size in its pixels."""
+        """Return the width and height on a grid, for a feature's `extent` in its pixels."""
         metre = 1 / np.array(grid.pixel_size)
         if self.margin is not None and extent.all():
             sides = np.ceil(extent + 2 * self.margin * metre) + 1
@@ -37,11 +37,13 @@ class Size:
             sides = np.round(self.side * metre) if self.in_metres else np.full(2, self.side)
         if not np.isfinite(sides).all():
             raise OptionError(
-                "A size in metres needs the imagery's scale; give --raster-crs or --gsd, or a size in pixels."
+                "A size in metres needs the imagery's scale; "
+                "give --raster-crs or --gsd, or a size in pixels."
             )
         if sides.max() > MAX_SIDE:
             raise OptionError(
-                f"A chip would be {sides.max():,.0f} pixels wide, over the limit of {MAX_SIDE:,}; give a smaller --size or --margin."
+                f"A chip would be {sides.max():,.0f} pixels wide, over the limit of {MAX_SIDE:,}; "
+                "give a smaller --size or --margin."
             )
         return max(int(sides[0]), 1), max(int(sides[1]), 1)
 
@@ -120,10 +122,10 @@ def _can_fill(main: Source, other: Source) -> bool:
 
 
 def around(view: View, feature: shapely.Geometry, size: Size) -> Chip | None:
-    """Return the chip centred on a feature, given in the view's pixels, or None if none shows it."""
+    """Return the chip centred on a feature, in the view's pixels, or None if unseen."""
     best, most = None, 0.0
     for source in (view.scene.sources[index] for index in view.sources_at(feature)):
-        own = shapely.transform(feature, lambda xy, grid=source.grid: grid.from_grid(view.grid, xy))  # type: ignore[misc]
+        own = shapely.transform(feature, lambda xy, grid=source.grid: grid.from_grid(view.grid, xy))
         (centre,), (extent,) = windows.centres(np.array([own]))
         box = windows.pixel_box(centre, *size.pixels(source.grid, extent))
         read = source.read_on(source.grid.window(box), smooth=False)
@@ -137,10 +139,8 @@ def around(view: View, feature: shapely.Geometry, size: Size) -> Chip | None:
         if chip.valid[row, col]:
             return _filled(view, chip)
         if own.area > 0:
-            under, weights = windows.cover(own, box, 1.0)
-            if (
-                seen := float((weights * chip.valid[under.within(box)]).sum() / weights.sum())
-            ) > most:
+            under, weights = next(windows.covers(np.array([own]), box, 1.0))
+            if (seen := float((weights * chip.valid[under]).sum() / weights.sum())) > most:
                 best, most = chip, seen
     return _filled(view, best) if best else None
 

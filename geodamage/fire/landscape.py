@@ -11,7 +11,7 @@ from ..errors import ImageryError
 from ..geodesy import ground_axes
 from ..grid import Grid
 
-__all__ = ["NEIGHBOURS", "Landscape", "Wind"]
+__all__ = ["NEIGHBOURS", "WATER", "Landscape", "Wind"]
 
 NEIGHBOURS = np.array([(r, c) for r in (-1, 0, 1) for c in (-1, 0, 1) if r or c])
 """The row and column steps to a cell's eight neighbours."""
@@ -25,12 +25,12 @@ _GROUPS = (
     (range(181, 190), -0.3, True),  # timber litter
     (range(201, 205), 0.2, False),  # slash
 )
-_URBAN, _WATER = 91, 98
+_URBAN, WATER = 91, 98
 _NON_BURNABLE = {
     _URBAN: "urban ground",
     92: "snow",
     93: "farmland",
-    _WATER: "water",
+    WATER: "water",
     99: "bare ground",
 }
 _P_DEN = (-0.4, 0.0, 0.3)
@@ -87,7 +87,8 @@ class Landscape:
             listed = [code for group, *_ in _GROUPS for code in group]
             for code in np.setdiff1d(fuel[known], [*listed, *_NON_BURNABLE]):
                 raise ImageryError(
-                    f"--fuel holds {code:g}, which is no FBFM40 code; give LANDFIRE's FBFM40 raster, or use --canopy."
+                    f"--fuel holds {code:g}, which is no FBFM40 code; "
+                    "give LANDFIRE's FBFM40 raster, or use --canopy."
                 )
             for group, p_veg, wooded in _GROUPS:
                 # An open canopy does not slow a grass fire, so density counts under trees only.
@@ -101,7 +102,7 @@ class Landscape:
 
     @property
     def water(self) -> np.ndarray:
-        return np.zeros_like(self.known) if self.codes is None else np.asarray(self.codes == _WATER)
+        return np.zeros_like(self.known) if self.codes is None else np.asarray(self.codes == WATER)
 
     def why_unburnable(self, row: int, col: int) -> str:
         return (

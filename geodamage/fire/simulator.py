@@ -19,8 +19,9 @@ NEVER = 2**16 - 1
 
 
 def step_length(step_hours: float, cell_size: float) -> float:
-    """Return the hours that a step takes on another cell size, for the same speed over the ground."""
-    return step_hours * cell_size / 30
+    """Return the hours of a step on another cell size, for the same speed over the ground."""
+    # Rounding keeps a projection's slight scale error from adding or losing a step.
+    return step_hours * float(f"{cell_size:.3g}") / 30
 
 
 class Simulator:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import cmath
 import math
+from itertools import pairwise
 
 import numpy as np
 import shapely
+
+from ..windows import rings_of
 
 __all__ = ["largest_polygon", "regularize"]
 
@@ -25,41 +28,57 @@ def largest_polygon(geometry: shapely.Geometry) -> shapely.Polygon:
     return max((p for p in parts if p.area > 0), key=lambda p: p.area, default=shapely.Polygon())
 
 
-def regularize(outline: shapely.Polygon) -> shapely.Polygon:
-    """Return the simplest shape that fits: a rectangle, a squared-up polygon, or a simplified one."""
-    outline = largest_polygon(outline)
-    simple = outline.simplify(_TOLERANCE_PX)
+def regularize(outlines: np.ndarray) -> np.ndarray:
+    """Return the simplest shapes that fit: rectangles, else squared-up or simplified polygons."""
+    outlines = _repaired(outlines)
+    simple, envelopes = (
+        shapely.simplify(outlines, _TOLERANCE_PX),
+        shapely.oriented_envelope(outlines),
+    )
+    # Each tightest rectangle is shrunk to its outline's area.
+    fill = shapely.area(outlines) / shapely.area(envelopes)
+    corners = shapely.get_coordinates(envelopes).reshape(-1, 5, 2)
+    middles = corners[:, :4].mean(axis=1, keepdims=True)
+    rectangles = shapely.polygons(middles + (corners - middles) * np.sqrt(fill)[:, None, None])
+    likeness = _likeness(
+        rectangles, outlines, (fill > 0.7) & (shapely.get_num_interior_rings(simple) == 0)
+    )
+    rest = np.flatnonzero(likeness < _RECTANGLE_IOU)
+    squared = np.array([_squared(rings) for rings in rings_of(simple[rest], 1.0)], object)
+    fits = _likeness(squared, outlines[rest], shapely.is_valid(squared)) >= _SQUARED_IOU
+    otherwise = np.where(
+        likeness[rest] >= _SQUARED_IOU - 0.05, rectangles[rest], _repaired(simple[rest])
+    )
+    rectangles[rest] = np.where(fits, squared, otherwise)
+    return np.asarray(rectangles)
 
-    def fits(shape: shapely.Polygon, iou: float) -> bool:
-        common = shape.intersection(outline).area if shape.is_valid else 0
-        return bool(common >= iou * (shape.area + outline.area - common))
 
-    rectangle = _rectangle(outline)
-    if not simple.interiors and fits(rectangle, _RECTANGLE_IOU):
-        return rectangle
-    shell, *holes = (_complex(ring) for ring in shapely.get_rings(simple))
-    edges = np.diff(shell)
+def _repaired(polygons: np.ndarray) -> np.ndarray:
+    polygons, broken = polygons.copy(), ~shapely.is_valid(polygons)
+    polygons[broken] = [largest_polygon(polygon) for polygon in polygons[broken]]
+    return polygons
+
+
+def _likeness(shapes: np.ndarray, outlines: np.ndarray, worth_trying: np.ndarray) -> np.ndarray:
+    """Return the IoU of each pair that is worth trying, and 0 for the others."""
+    shapes, outlines, result = shapes[worth_trying], outlines[worth_trying], np.zeros(len(shapes))
+    common = shapely.area(shapely.intersection(shapes, outlines))
+    result[worth_trying] = common / (shapely.area(shapes) + shapely.area(outlines) - common)
+    return result
+
+
+def _squared(rings: list[np.ndarray]) -> shapely.Polygon | None:
+    points = [ring.view(np.complex128)[:, 0].tolist() for ring in rings]
+    edges = [end - start for start, end in pairwise(points[0]) if end != start]
     # Raising to the fourth power makes walls at right angles agree.
-    turn = cmath.exp(1j * cmath.phase((edges**4 / np.abs(edges) ** 2).sum()) / 4)
-    rings = [np.array(_square_up((ring / turn).tolist())) * turn for ring in (shell, *holes)]
-    if all(len(ring) >= 4 for ring in rings):
-        shell, *holes = (np.column_stack([ring.real, ring.imag]) for ring in rings)
-        squared = shapely.Polygon(shell, holes)
-        if fits(squared, _SQUARED_IOU):
-            return squared
-    return rectangle if fits(rectangle, _SQUARED_IOU - 0.05) else largest_polygon(simple)
-
-
-def _complex(ring: shapely.Geometry) -> np.ndarray:
-    return shapely.get_coordinates(ring).view(np.complex128)[:, 0]
-
-
-def _rectangle(outline: shapely.Polygon) -> shapely.Polygon:
-    """Return the tightest rotated rectangle, shrunk to the outline's area."""
-    envelope = shapely.oriented_envelope(outline)
-    corners = shapely.get_coordinates(envelope)
-    middle = corners[:4].mean(axis=0)
-    return shapely.Polygon(middle + (corners - middle) * math.sqrt(outline.area / envelope.area))
+    turn = cmath.exp(1j * cmath.phase(sum(edge**4 / abs(edge) ** 2 for edge in edges)) / 4)
+    corners = [
+        np.array(_square_up([point / turn for point in ring]), complex) * turn for ring in points
+    ]
+    if any(len(ring) < 4 for ring in corners):
+        return None
+    shell, *holes = (ring.view(float).reshape(-1, 2) for ring in corners)
+    return shapely.polygons(shell, [shapely.linearrings(hole) for hole in holes] or None)
 
 
 def _square_up(ring: list[complex]) -> list[complex]:
@@ -80,7 +99,7 @@ def _square_up(ring: list[complex]) -> list[complex]:
             walls.append((before * 1j, joint, 0.1))
         walls.append((direction, middle, length))
 
-    for start, end in zip(ring, ring[1:], strict=False):
+    for start, end in pairwise(ring):
         edge = end - start
         if abs(edge.imag) <= _SNAP * abs(edge.real):
             add(math.copysign(1, edge.real), (start + end) / 2, abs(edge))

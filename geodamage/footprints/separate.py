@@ -36,17 +36,16 @@ def outlines(
     `read` gives the class mask for any box. A blob starts at the leftmost pixel of its top row,
     so exactly one block owns it, and that block reads on until it has seen all of it.
     """
-    found = []
-    for box, blob, classes in _blobs(read, block):
-        if np.count_nonzero(blob) * gsd**2 < min_area:
-            continue
-        for piece in _split(blob, blob & (classes == CORE), gsd):
-            outline = _trace(piece, box, _MIN_HOLE_M2 / gsd**2)
-            if outline.area * gsd**2 >= min_area / 2:
-                outline = regularize(outline)
-                if min_area <= outline.area * gsd**2 <= (max_area or np.inf):
-                    found.append(outline)
-    return found
+    least = max(min_area / gsd**2, 1)
+    traced = [
+        _trace(piece, box, _MIN_HOLE_M2 / gsd**2)
+        for box, blob, classes in _blobs(read, block)
+        if np.count_nonzero(blob) >= least
+        for piece in _split(blob, blob & (classes == CORE), gsd)
+    ]
+    found = regularize(np.array(traced, object)) if traced else np.zeros(0, object)
+    areas = shapely.area(found)
+    return list(found[(areas >= least) & (areas * gsd**2 <= (max_area or np.inf))])
 
 
 def _blobs(
@@ -97,7 +96,7 @@ def _split(blob: np.ndarray, core: np.ndarray, gsd: float) -> Iterator[np.ndarra
         return
     from skimage.segmentation import watershed
 
-    markers[~np.isin(markers, kept)] = 0
+    markers *= (np.bincount(kept, minlength=markers.max() + 1) > 0)[markers]
     away = cv2.distanceTransform((markers == 0).view(np.uint8), cv2.DIST_L2, 5)
     basins = watershed(away, markers, mask=blob)
     for label in kept:
@@ -112,7 +111,10 @@ def _trace(mask: np.ndarray, box: Box, min_hole: float) -> shapely.Polygon:
     corners = padded[1:, 1:] | padded[:-1, 1:] | padded[1:, :-1] | padded[:-1, :-1]
     rings, _ = cv2.findContours(corners.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
     shell, *holes = sorted(rings, key=cv2.contourArea, reverse=True)
-    origin = (box.col + left, box.row + top)
-    return shapely.Polygon(
-        shell[:, 0] + origin, [h[:, 0] + origin for h in holes if cv2.contourArea(h) >= min_hole]
-    )
+    origin = np.array([box.col + left, box.row + top], float)
+    kept = [
+        shapely.linearrings(hole[:, 0] + origin)
+        for hole in holes
+        if cv2.contourArea(hole) >= min_hole
+    ]
+    return shapely.polygons(shell[:, 0] + origin, kept or None)

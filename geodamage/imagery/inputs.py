@@ -82,7 +82,7 @@ def _paths(name: str) -> list[str]:
 
 
 def _save(array: Any, path: str) -> str:
-    import rioxarray  # noqa: F401  (adds the .rio accessor)
+    import rioxarray  # (adds the .rio accessor)
 
     try:
         array = array.squeeze(

@@ -62,7 +62,9 @@ class Stretch:
         return cls(tuple(low - 20 / gain), tuple(gain))
 
     def __call__(self, bands: np.ndarray) -> np.ndarray:
-        offset, gain = (np.float32(values)[:, None, None] for values in (self.offset, self.gain))
+        offset, gain = (
+            np.array(values, np.float32)[:, None, None] for values in (self.offset, self.gain)
+        )
         with np.errstate(over="ignore"):
             return np.nan_to_num(((bands - offset) * gain + 0.5).clip(0, 255)).astype(np.uint8)
 
@@ -100,5 +102,5 @@ def collar(bands: np.ndarray, gsd: float) -> np.ndarray:
             found |= area * gsd**2 >= _HOLE_M2
         found &= np.bincount(labels[exact], minlength=count) >= 0.7 * area
         found[0] = False
-        fill |= found[labels]
+        fill |= found.take(np.asarray(labels, int))
     return cv2.dilate(fill.view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import math
 import threading
-from collections import Counter, OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -89,7 +89,7 @@ class Scene:
     def grid(self) -> Grid:
         """The lattice of the main source, extended over all, in the CRS that covers most ground."""
         fine = [s for s in self.sources if not s.grid.gsd > FINE_ENOUGH_M] or self.sources
-        ground: Counter[str | None] = Counter()
+        ground: dict[str | None, float] = defaultdict(float)
         for grid in (source.grid for source in fine):
             ground[crs_name(grid.crs)] += grid.width * grid.height * grid.gsd**2
         crs = max(ground, key=lambda name: ground[name])
@@ -207,6 +207,12 @@ class View:
             if read is None:
                 continue
             fresh = read[1] & (pixels.origin == 0)
+            if not pixels.origin.any() and fresh.all():
+                return Pixels(
+                    box,
+                    self.scene.to_rgb(source, read[0]),
+                    np.broadcast_to(np.int32(index + 1), box.shape),
+                )
             cv2.copyTo(self.scene.to_rgb(source, read[0]), fresh.view(np.uint8), pixels.rgb)
             np.putmask(pixels.origin, fresh, index + 1)
             if pixels.origin.all():

@@ -20,13 +20,12 @@ from rasterio.windows import Window
 from ..errors import ImageryError
 from ..geodesy import WGS84, crs_name, reproject
 from ..grid import Box, Grid
-from . import metadata, radiometry
+from . import metadata, radiometry, resampling
 from .datasets import dataset, display_name, is_url
 
 __all__ = ["Source"]
 
 _SURVEY_SIDE = 1536
-_LATTICE = 9
 _survey_lock = threading.Lock()
 
 
@@ -148,10 +147,10 @@ class Source:
         return data[:3] if colours == (0, 1, 2) else data[list(colours)]
 
     def read_tagged(
-        self, box: Box, shape: tuple[int, int], resampling: Resampling = Resampling.nearest
+        self, box: Box, shape: tuple[int, int], method: Resampling = Resampling.nearest
     ) -> tuple[np.ndarray, np.ndarray]:
         """Read all bands inside the file, and where nodata and the mask band allow them."""
-        options = {"window": Window(*box), "out_shape": shape, "resampling": resampling}
+        options = {"window": Window(*box), "out_shape": shape, "resampling": method}
         with dataset(self.path, self.version) as raster:
             data = raster.read(**options)
             valid = raster.read_masks(1, **options) > 0 if self.has_mask_band else None
@@ -164,7 +163,7 @@ class Source:
         return data, valid
 
     def read(self, box: Box, step: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Read all bands inside the file, averaged over `step` pixels, and where they are imagery."""
+        """Read all bands inside the file, averaged over `step` pixels, and their mask."""
         shape = (math.ceil(box.height / step), math.ceil(box.width / step))
         data, valid = self.read_tagged(
             box, shape, Resampling.nearest if self.palette or self.fills else Resampling.average
@@ -204,22 +203,23 @@ class Source:
             )
             padded[0][:, *inside.within(box)], padded[1][inside.within(box)] = data, valid
             return padded
-        cols, rows = _pixel_map(grid, self.grid)
-        ratio = math.sqrt(abs(grid.transform.determinant / self.grid.transform.determinant))
-        ratio = grid.gsd / self.grid.gsd if grid.crs else ratio
-        step = max(int(ratio + 0.1), 1) if smooth and math.isfinite(ratio) else 1
-        if not (np.isfinite(cols).all() and np.isfinite(rows).all()):
+        knots = resampling.lattice(grid, self.grid)
+        if not np.isfinite(knots).all():
             return None
-        reach = Box.around(*(np.array([cols.min(), rows.min(), cols.max(), rows.max()]) / step))
+        ratio = math.dist(knots[0, 0], knots[0, -1]) / grid.width
+        ratio = min(ratio, math.dist(knots[0, 0], knots[-1, 0]) / grid.height)
+        step = max(int(ratio + 0.1), 1) if smooth else 1
+        reach = Box.around(*knots.min(axis=(0, 1)) / step, *knots.max(axis=(0, 1)) / step)
         inside = Box(*(side * step for side in reach.grown(2))).clipped(self.grid.box)
         if inside.empty:
             return None
         data, valid = self.read(inside, step)
-        x = ((cols - inside.col) * valid.shape[1] / inside.width - 0.5).astype(np.float32)
-        y = ((rows - inside.row) * valid.shape[0] / inside.height - 0.5).astype(np.float32)
-        data, valid = _remap(data, valid, x, y, smooth and not self.palette)
+        knots = (knots - inside[:2]) * valid.shape[::-1] / inside[2:]
+        data, valid = resampling.remap(
+            data, valid, knots, grid.box.shape, smooth and not self.palette
+        )
         if not valid.all():
-            data[:, ~valid] = self.fill
+            np.copyto(data, np.array(self.fill).astype(data.dtype), where=~valid)
         return data, valid
 
 
@@ -270,37 +270,3 @@ def _grid_of(raster: Any, name: str, crs: str | None, gsd: float | None) -> Grid
 
 def _on_earth(grid: Grid) -> bool:
     return bool(abs(reproject(grid.centre, grid.crs, WGS84)[0, 1]) <= 90)
-
-
-def _pixel_map(grid: Grid, source: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """Return the source column and row of each pixel centre, interpolated from a lattice."""
-    knots = np.linspace(0, 1, _LATTICE)
-    lattice = np.stack(np.meshgrid(knots * grid.width, knots * grid.height), axis=2)
-    mapped = source.from_grid(grid, lattice.reshape(-1, 2)).reshape(_LATTICE, _LATTICE, 2)
-    down, across = (
-        (1 - np.abs((np.arange(n)[:, None] + 0.5) / n - knots) * (_LATTICE - 1)).clip(0)
-        for n in (grid.height, grid.width)
-    )
-    with np.errstate(invalid="ignore"):
-        return down @ mapped[..., 0] @ across.T, down @ mapped[..., 1] @ across.T
-
-
-def _remap(
-    data: np.ndarray, valid: np.ndarray, x: np.ndarray, y: np.ndarray, smooth: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    height, width = valid.shape
-    cols, rows = np.floor(x + 0.5).astype(np.intp), np.floor(y + 0.5).astype(np.intp)
-    nearest = rows.clip(0, height - 1) * width + cols.clip(0, width - 1)
-    seen = (cols >= 0) & (cols < width) & (rows >= 0) & (rows < height) & valid.take(nearest)
-    if not smooth:
-        return data.reshape(len(data), -1).take(nearest, axis=1), seen
-
-    def interpolate(band: np.ndarray) -> np.ndarray:
-        return cv2.remap(band, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-
-    if valid.all() and data.dtype.name in ("uint8", "uint16", "int16", "float32"):
-        return np.stack([interpolate(band) for band in data]), seen
-    # Weighting by the mask keeps nodata from bleeding into the pixels beside it.
-    weight = np.maximum(interpolate(valid.astype(np.float32)), 1e-6)
-    mixed = np.stack([interpolate(np.where(valid, b, 0).astype(np.float32)) / weight for b in data])
-    return (mixed if data.dtype.kind == "f" else mixed.round()).astype(data.dtype), seen

@@ -16,7 +16,7 @@ from ..geodesy import WGS84
 
 __all__ = ["geometry_columns", "numbers", "parse_geometry"]
 
-_AROUND = "gps|point|centroid|center|centre|coord|coords|coordinate|decimal|dec|dd|deg|degrees|wgs|84|wgs84|m|ft"
+_AROUND = "gps|point|centroid|cent(er|re)|coords?|coordinate|decimal|dec|dd|deg|degrees|wgs|84|m|ft"
 _NAMES = {
     "wkt": "wkt|geometry|geom|thegeom|wktgeom|geomwkt|geometrywkt|shape",
     "lon": "longitude|lon|long|lng|longitud|lonx|xlon|xlong|longitudex",
@@ -60,7 +60,8 @@ def parse_geometry(
         for line, cell, geometry in zip(lines, cells, geometries, strict=True):
             if cell and geometry is None:
                 raise LayerError(
-                    f"{path} line {line}: {cell[:40]!r} under {name} is not WKT; correct or empty it."
+                    f"{path} line {line}: {cell[:40]!r} under {name} is not WKT; "
+                    "correct or empty it."
                 )
         return geometries, crs, name
     projected = crs is not None and not pyproj.CRS(crs).is_geographic
@@ -77,7 +78,8 @@ def parse_geometry(
             numbers(path, first, columns[first], lines, role in ("lon", "lat") or not projected)
         )
     xy = np.column_stack(axes)
-    points = np.where(np.isfinite(xy).all(axis=1), shapely.points(np.nan_to_num(xy)), None)
+    points = shapely.points(xy)
+    points[~np.isfinite(xy).all(axis=1)] = None
     return points, crs or (WGS84 if pair[0] == "lon" else None), ""
 
 

@@ -94,7 +94,8 @@ def convert(labels: Sequence[str | None], mapping: str) -> list[str | None]:
         )
     if source == "binary" != target:
         raise LayerError(
-            f"Damaged-or-not labels do not say how badly, so they cannot become {target}; give graded ones."
+            f"Damaged-or-not labels do not say how badly, so they cannot become {target}; "
+            "give graded ones."
         )
     levels = {label: _levels(source)[_key(label)] for label in present}
     names = {

@@ -75,7 +75,8 @@ def read_layer(
 def _require_size(name: str, count: int) -> None:
     if count > MAX_FEATURES:
         raise LayerError(
-            f"{name} has {count:,} rows, over the limit of {MAX_FEATURES:,}; clip it to the imagery."
+            f"{name} has {count:,} rows, over the limit of {MAX_FEATURES:,}; "
+            "clip it to the imagery."
         )
 
 
@@ -149,7 +150,8 @@ def _read_ogr(path: Path, options: LayerOptions) -> gpd.GeoDataFrame:
         if options.layer and (options.layer in names or len(names) > 1):
             if options.layer not in names:
                 raise LayerError(
-                    f"{path} has no layer {options.layer!r}; pick one of {', '.join(names)} with --layer."
+                    f"{path} has no layer {options.layer!r}; "
+                    f"pick one of {', '.join(names)} with --layer."
                 )
             names = [options.layer]
         if not names:

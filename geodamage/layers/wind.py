@@ -52,7 +52,8 @@ def _hours(path: Path, name: str, cells: list[str], lines: list[int]) -> np.ndar
     )
     for index in np.flatnonzero(times.isna()):
         raise LayerError(
-            f"{path} line {lines[index]}: {cells[index]!r} is not a clear time; write hours from the start, or 2025-01-07 18:00."
+            f"{path} line {lines[index]}: {cells[index]!r} is not a clear time; "
+            "write hours from the start, or 2025-01-07 18:00."
         )
     return np.asarray((times - times[0]) / pd.Timedelta(hours=1))
 
@@ -88,7 +89,8 @@ def read_wind(path: Path, encoding: str | None) -> np.ndarray:
     )
     for index in np.flatnonzero(~sound):
         raise LayerError(
-            f"{path} line {lines[index]} needs an hour from 0, a speed from 0 to 75 m/s and a direction from 0 to 360; correct it."
+            f"{path} line {lines[index]} needs an hour from 0, a speed from 0 to 75 m/s and a "
+            "direction from 0 to 360; correct it."
         )
     if table[0, 0] > 0 or (np.diff(table[0]) <= 0).any():
         raise LayerError(

@@ -5,6 +5,7 @@ Input channels 0-2 are the later image, 3 the focus mask, and 4-6, if present, t
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -100,7 +101,7 @@ class ThreeBlockCNN(nn.Module):
         self.encoder = nn.Sequential(
             *(
                 nn.Sequential(conv(a, b), nn.MaxPool2d(2), nn.Dropout(dropout))
-                for a, b in zip(widths, widths[1:], strict=False)
+                for a, b in pairwise(widths)
             )
         )
         self.head = nn.Sequential(

@@ -88,7 +88,7 @@ class TorchRuntime:
                     return probabilities(network(pixels.to(device))).contiguous().cpu().numpy()
             # Only queueing holds the lock, so one thread's copies overlap another's kernels.
             pixels = pixels.pin_memory()
-            stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+            stream = torch.cuda.Stream(device)
             with torch.cuda.stream(stream):
                 pixels = pixels.to(device, non_blocking=True)
                 stream.synchronize()

@@ -55,6 +55,7 @@ def foreign_runtime(
         runtime(torch.zeros(1, tile, tile, 3, dtype=torch.uint8).numpy())
     except (RuntimeError, ValueError, KeyError, AttributeError) as error:
         raise ModelError(
-            f"The model fails on a (1, 3, {tile}, {tile}) tile ({str(error)[:200]}); check its input size and bands."
+            f"The model fails on a (1, 3, {tile}, {tile}) tile ({str(error)[:200]}); "
+            "check its input size and bands."
         ) from error
     return runtime

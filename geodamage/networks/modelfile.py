@@ -55,7 +55,7 @@ class Card:
     chip: dict[str, Any] | None = None
     tile: int = 512
     photo_width: int | None = None
-    """The width to which a photo of unknown scale is resized, for a model trained on such photos."""
+    """The width that a photo of unknown scale is resized to, if trained on such photos."""
     bases: list[str] = field(default_factory=lambda: ["post"])
     """What a classifier can work from: `post`, `pre-post` or both."""
     sees_obscured: bool = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import nn
@@ -32,7 +33,7 @@ class LightUNet(nn.Module):
         super().__init__()
         self.encoder, channels = pyramid(encoder, pretrained, _STRIDES)
         self.lateral = nn.ModuleList(conv(c, w, 1) for c, w in zip(channels, widths, strict=True))
-        self.narrow = nn.ModuleList(conv(w, v, 1) for v, w in zip(widths, widths[1:], strict=False))
+        self.narrow = nn.ModuleList(conv(w, v, 1) for v, w in pairwise(widths))
         self.mix = nn.ModuleList(nn.Sequential(conv(w, w), conv(w, w)) for w in widths[:-1])
         self.head = nn.Conv2d(widths[0], classes * 4, 3, padding=1)
         nn.init.zeros_(self.head.weight)
@@ -109,7 +110,7 @@ def from_smp(classes: int, pretrained: bool, decoder: str, encoder: str) -> nn.M
     """Build any network of segmentation-models-pytorch."""
     import segmentation_models_pytorch as smp
 
-    weights = "imagenet" if pretrained else None
+    weights = (encoder.startswith("tu-") or "imagenet") if pretrained else None
     network: nn.Module = smp.create_model(decoder, encoder, weights, classes=classes)
     return network
 

@@ -78,7 +78,7 @@ class Diffusion(_OnLandscape):
             norm_num_groups=8,
             add_attention=False,
         )
-        # The schedule ends in pure noise, and spends few steps where a binary image is already plain.
+        # The schedule ends in pure noise, and skips the levels at which a binary image is plain.
         signal = torch.sigmoid(torch.linspace(2.0, -8.0, timesteps, dtype=torch.float64))
         betas = 1 - signal / torch.cat([torch.ones(1), signal[:-1]])
         settings = {
@@ -164,7 +164,7 @@ class ConvLSTM(_OnLandscape):
         )
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
-        inputs = [self.read(self.packed(frame)) for frame in frames.split(1, 1)]  # type: ignore[no-untyped-call]
+        inputs = [self.read(self.packed(frame)) for frame in frames.split(1, 1)]
         hidden, memory, logits = torch.zeros_like(inputs[0]), torch.zeros_like(inputs[0]), []
         for features in inputs:
             keep, write, show, news = self.gates(torch.cat([features, hidden], 1)).chunk(4, 1)

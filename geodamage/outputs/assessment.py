@@ -32,7 +32,10 @@ __all__ = ["FORMAT", "Assessment", "Photos", "earlier_files"]
 log = logging.getLogger(__name__)
 FORMAT = 1
 # What we last wrote into final_damage, so that any other value there is known to be typed.
-_SYNCED = "CREATE TABLE IF NOT EXISTS geodamage_synced (building_id INTEGER PRIMARY KEY, final_damage TEXT)"
+_SYNCED = (
+    "CREATE TABLE IF NOT EXISTS geodamage_synced (building_id INTEGER PRIMARY KEY, final_damage "
+    "TEXT)"
+)
 
 
 def earlier_files(folder: Path) -> list[str]:
@@ -81,7 +84,7 @@ class Assessment:
 
     @cached_property
     def verdicts(self) -> Verdicts:
-        """People's verdicts, from reviews.gpkg and from edits of `final_damage` not yet saved there."""
+        """People's verdicts, from reviews.gpkg and from newer edits of `final_damage`."""
         verdicts = match(self.reviews.read(), self._stored, self.crs, self.run["grid"]["unit"])
         typed = self._typed()
         verdicts.verdict[typed.index] = typed
@@ -159,7 +162,7 @@ class Assessment:
             self.reload()
 
     def sync(self) -> None:
-        """Save typed verdicts, and bring `final_damage` in the file up to date with all verdicts."""
+        """Save typed verdicts, and bring `final_damage` in the file up to date."""
         self.save_typed()
         final = self.buildings["final_damage"]
         stale = final.fillna("") != self._stored["final_damage"].astype("string").fillna("")
@@ -176,8 +179,10 @@ class Assessment:
             connection.execute(_SYNCED)
             connection.executemany("REPLACE INTO geodamage_synced VALUES (?, ?)", rows)
             connection.execute(
-                "UPDATE buildings SET final_damage = (SELECT final_damage FROM geodamage_synced s "
-                "WHERE s.building_id = buildings.building_id) WHERE building_id IN (SELECT value FROM json_each(?))",
+                "UPDATE buildings SET final_damage = (SELECT final_damage FROM geodamage_synced s "(
+                    "WHERE s.building_id = buildings.building_id) WHERE building_id IN (SELECT "
+                    "value FROM json_each(?))"
+                ),
                 (json.dumps([number for number, _ in rows]),),
             )
 
@@ -192,7 +197,8 @@ class Assessment:
         for source in self.run["inputs"][date]:
             if source["path"] is None:
                 raise ImageryError(
-                    f"{self.folder} came from an array in memory or a signed URL; run infer on a saved raster."
+                    f"{self.folder} came from an array in memory or a signed URL; "
+                    "run infer on a saved raster."
                 )
             beside = self.folder / source["relative_path"]
             paths.append(str(beside) if beside.is_file() else source["path"])
@@ -225,15 +231,16 @@ class Assessment:
         pixels = shapely.get_coordinates(points[shown]).astype(int)
         order = np.lexsort((pixels // 512).T)
         shown[np.flatnonzero(shown)[order]] = [
-            view.read(Box(*pixel, 1, 1)).valid[0, 0] for pixel in pixels[order].tolist()
+            view.read(Box(col, row, 1, 1)).valid[0, 0] for col, row in pixels[order].tolist()
         ]
         return shown
 
     def store_shifts(self, shifts: np.ndarray) -> None:
-        """Record, in the model's pixels, each building's step to the later and on to the earlier image."""
+        """Record each building's step, in model pixels, to the later image and on to the earlier."""
         with database(self.folder / "buildings.gpkg") as connection:
             connection.execute(
-                "CREATE TABLE geodamage_shifts (building_id INTEGER PRIMARY KEY, post_x, post_y, pre_x, pre_y)"
+                "CREATE TABLE geodamage_shifts (building_id INTEGER PRIMARY KEY, post_x, post_y, "
+                "pre_x, pre_y)"
             )
             rows = (
                 (int(row) + 1, *shifts[row].tolist()) for row in np.flatnonzero(shifts.any(axis=1))

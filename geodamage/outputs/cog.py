@@ -9,7 +9,6 @@ from __future__ import annotations
 import io
 import struct
 import tempfile
-import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from xml.etree import ElementTree
 import cv2
 import numpy as np
 import tifffile
+from isal import isal_zlib as zlib
 from rasterio.io import MemoryFile
 
 from ..grid import Box, Grid

@@ -32,7 +32,8 @@ class Desk:
     def __init__(self, assessment: Assessment) -> None:
         if assessment.task != "damage":
             raise OptionError(
-                f"{assessment.folder} has no damage grades to review; run infer with the damage model."
+                f"{assessment.folder} has no damage grades to review; "
+                "run infer with the damage model."
             )
         assessment.sync()
         self.assessment, self.grid = assessment, run_grid(assessment)
@@ -164,7 +165,7 @@ class Desk:
             self._set(index, verdict)
 
     def add(self, index: int, x: float, y: float, verdict: str) -> None:
-        """Save a building that was missed, at a position from 0 to 1 across and down a cell's chip."""
+        """Save a missed building, at a position from 0 to 1 across and down a cell's chip."""
         require_choice("verdict", [verdict], GRADES)
         grid, cell = self._view("cell", index)
         point = grid.to_map(np.array([shapely.Point(x * _PIXELS, y * _PIXELS)]))[0]

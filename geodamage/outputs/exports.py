@@ -29,7 +29,7 @@ def _in_degrees(frame: gpd.GeoDataFrame) -> np.ndarray:
 
 
 def with_position(frame: gpd.GeoDataFrame) -> pd.DataFrame:
-    """Return the attributes with the longitude and latitude, or else x and y, of a point on each."""
+    """Return the attributes with the longitude and latitude, or x and y, of a point on each."""
     points = shapely.point_on_surface(_in_degrees(frame))
     names = ("longitude", "latitude") if frame.crs else ("x", "y")
     position = dict(
@@ -92,20 +92,32 @@ def _xml(value: Any) -> str:
     return html.escape(re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", " ", str(value)))
 
 
+def _tag(name: str, *inside: str) -> str:
+    return f"<{name}>{''.join(inside)}</{name}>"
+
+
 def _kml_geometry(shape: shapely.Geometry) -> str:
     def coordinates(part: shapely.Geometry) -> str:
-        return f"<coordinates>{' '.join(f'{x:.7f},{y:.7f}' for x, y in shapely.get_coordinates(part).tolist())}</coordinates>"
+        pairs = (f"{x:.7f},{y:.7f}" for x, y in shapely.get_coordinates(part).tolist())
+        return _tag("coordinates", " ".join(pairs))
 
     def polygon(part: shapely.Geometry) -> str:
         sides = ["outer", *["inner"] * len(part.interiors)]
         rings = zip(sides, (part.exterior, *part.interiors), strict=True)
-        return f"<Polygon>{''.join(f'<{s}BoundaryIs><LinearRing>{coordinates(r)}</LinearRing></{s}BoundaryIs>' for s, r in rings)}</Polygon>"
+        return _tag(
+            "Polygon",
+            *(
+                _tag(f"{side}BoundaryIs", _tag("LinearRing", coordinates(ring)))
+                for side, ring in rings
+            ),
+        )
 
     if not shape.area > 0:
         return f"<Point>{coordinates(shape.representative_point())}</Point>"
     if shape.geom_type == "Polygon":
         return polygon(shape)
-    return f"<MultiGeometry>{''.join(polygon(p) for p in shapely.get_parts(shapely.get_parts(shape)) if p.area > 0)}</MultiGeometry>"
+    parts = shapely.get_parts(shapely.get_parts(shape))
+    return _tag("MultiGeometry", *(polygon(part) for part in parts if part.area > 0))
 
 
 def write_kml(
@@ -121,9 +133,11 @@ def write_kml(
         classes = list(dict.fromkeys([*legend, *labels]))
         for number, name in enumerate(classes):
             colour = bytes.fromhex(legend.get(name, NOT_ASSESSED_COLOUR)[1:])[::-1].hex()
-            lines = f"<LineStyle><color>ff{colour}</color><width>2</width></LineStyle><PolyStyle><color>80{colour}</color></PolyStyle>"
+            lines = _tag("LineStyle", _tag("color", "ff", colour), _tag("width", "2"))
+            lines += _tag("PolyStyle", _tag("color", "80", colour))
             file.write(
-                f'<Style id="c{number}"><IconStyle><color>ff{colour}</color></IconStyle>{lines}</Style>\n'
+                "<Style "
+                f'id="c{number}"><IconStyle><color>ff{colour}</color></IconStyle>{lines}</Style>\n'
             )
         for number, name in enumerate(classes):
             file.write(f"<Folder><name>{_xml(title(name))}</name>\n")

@@ -21,7 +21,7 @@ _SIDECARS = (".aux.xml", ".ovr")
 
 @dataclass(frozen=True)
 class Draft:
-    """`files` becomes the output. `scratch` outlives an interruption, so that a rerun can resume."""
+    """`files` becomes the output. `scratch` outlives an interruption, for a rerun to resume."""
 
     files: Path
     scratch: Path

@@ -59,11 +59,12 @@ class _Program(MacroElement):
             {"baseMap": _BASE_MAP, **data}, separators=(",", ":"), allow_nan=False
         ).replace("<", "\\u003c")
 
-    def render(self, **_: Any) -> None:
+    def render(self: Any, **_: Any) -> Any:
         leaflet, page = files("xstatic.pkg.leaflet") / "data", self.get_root()
         library = (leaflet / "leaflet.js").read_text("utf-8").partition("//# sourceMappingURL")[0]
         style = (leaflet / "leaflet.css").read_text("utf-8") + asset("map.css")
-        head = f"<title>{html.escape(self.heading)}</title><style>{style}</style><script>{library}</script>"
+        head = f"<title>{html.escape(self.heading)}</title><style>{style}</style>"
+        head += f"<script>{library}</script>"
         page.header.add_child(_Verbatim(head), name="geodamage")
         code = "\n".join(asset(name) for name in ("common.js", *self.scripts))
         call = f"(function (map, data) {{\n{code}\n}})({self._parent.get_name()}, {self.data});"

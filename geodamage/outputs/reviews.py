@@ -1,4 +1,4 @@
-"""`reviews.gpkg`: people's verdicts as points, kept apart from the model's and matched by location."""
+"""`reviews.gpkg`: people's verdicts as points, apart from the model's, matched by location."""
 
 from __future__ import annotations
 

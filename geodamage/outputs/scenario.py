@@ -58,17 +58,25 @@ def describe(
     """Return the scenario in words."""
     last, hectares = np.nan_to_num(ensemble.probability[-1]), grid.gsd**2 / 1e4
     lines = [
-        f"A scenario, not a forecast: {runs:,} runs, in steps of {step_hours:.3g} hours on {grid.gsd:.0f} m cells.",
-        f"After {ensemble.hours[-1]:g} hours, {last.sum() * hectares:,.0f} ha burn on average, and {(last >= 0.1).sum() * hectares:,.0f} ha in at least one run in ten.",
+        (
+            f"A scenario, not a forecast: {runs:,} runs, in steps of {step_hours:.3g} hours on "
+            f"{grid.gsd:.0f} m cells."
+        ),
+        (
+            f"After {ensemble.hours[-1]:g} hours, {last.sum() * hectares:,.0f} ha burn on average, "
+            f"and {(last >= 0.1).sum() * hectares:,.0f} ha in at least one run in ten."
+        ),
     ]
     if buildings is not None:
         chance, status = buildings["p_reached"], buildings["status"]
         lines.append(
-            f"Of {len(buildings):,} buildings, fire reaches {(chance >= 0.5).sum():,} in at least half of the runs, and {(chance > 0).sum():,} in any."
+            f"Of {len(buildings):,} buildings, fire reaches {(chance >= 0.5).sum():,} in at least "
+            f"half of the runs, and {(chance > 0).sum():,} in any."
         )
         if count := (status == "urban").sum():
             lines.append(
-                f"{count:,} more stand in built-up areas that the fire touches. Spread from house to house is not modelled: they are not known to be safe."
+                f"{count:,} more stand in built-up areas that the fire touches. "
+                "Spread from house to house is not modelled: they are not known to be safe."
             )
         if count := status.isin(["outside", "no-geometry"]).sum():
             lines.append(
@@ -166,7 +174,7 @@ def _perimeters(ensemble: Ensemble, grid: Grid) -> gpd.GeoDataFrame:
                             lambda xy, corner=(left, top): apply(grid.transform, xy + corner),
                         ),
                     )
-                )  # type: ignore[misc]
+                )
     return gpd.GeoDataFrame(
         rows, columns=["hours", "probability", "area_ha", "geometry"], crs=grid.crs
     )

@@ -19,7 +19,10 @@ __all__ = ["ReviewServer"]
 
 log = logging.getLogger(__name__)
 _LONGEST_BODY = 4096
-_POLICY = "default-src 'none'; img-src 'self'; connect-src 'self'; script-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'"
+_POLICY = (
+    "default-src 'none'; img-src 'self'; connect-src 'self'; script-src 'self'; "
+    "style-src 'unsafe-inline'; frame-ancestors 'none'"
+)
 
 
 class ReviewServer(ThreadingHTTPServer):

@@ -116,7 +116,7 @@ def _with_verdict_list(style: Element, field: str) -> Element:
 def buildings_style(
     geometries: np.ndarray, task: str, classes: Sequence[str], colours: Sequence[str]
 ) -> Element:
-    """Colour buildings by their final grade or, in a run without grades, by another task's class."""
+    """Colour buildings by their final grade or, with no grades, by another task's class."""
     field = _GRADE_FIELD if task == "damage" else f"coalesce(\"{task}\", '{NOT_ASSESSED}')"
     rest = [NOT_ASSESSED, *[NOT_A_BUILDING] * (task == "damage")]
     style = categories(

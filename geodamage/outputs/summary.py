@@ -33,12 +33,14 @@ def caveats(assessment: Assessment) -> list[str]:
     run, notes = assessment.run, []
     if is_lower_bound(assessment):
         notes.append(
-            "Outlines come from the post-event image alone, where a destroyed building can be missed. "
+            "Outlines come from the post-event image alone, where a destroyed building can be "
+            "missed. "
             "Give --pre or --buildings for a full count."
         )
     if run["unfamiliar"]:
         notes.append(
-            f"This imagery is {' and '.join(run['unfamiliar'])} than any that the model was trained on, "
+            f"This imagery is {' and '.join(run['unfamiliar'])} than any that the model was "
+            "trained on, "
             "so its grades may be wrong. Check them with geodamage review."
         )
     if coarse := run["inputs"]["too_coarse"]:
@@ -76,7 +78,8 @@ def summary(assessment: Assessment) -> str:
     for task in sorted(assessment.run["models"].keys() - {"footprints", assessment.task}):
         found = assessment.buildings[task].value_counts()
         lines.append(
-            f"By {task}: {', '.join(f'{name} {count:,}' for name, count in found.items()) or 'none'}"
+            f"By {task}: "
+            f"{', '.join(f'{name} {count:,}' for name, count in found.items()) or 'none'}"
         )
     files = [name for name in assessment.run["files"] if not name.endswith((".xml", ".vrt"))]
     return "\n".join(

@@ -127,7 +127,7 @@ class Job:
         return run_segmentation(runner, label, job, (model.sha256, device))
 
     def _earlier_mask(self, runner: Runner, model: Model) -> Mask | None:
-        """Segment the earlier image a little past the later one, so edge buildings come out whole."""
+        """Segment the earlier image a little past the later one, to see edge buildings whole."""
         if self.pre is None or model.card.task != "footprints":
             return None
         grid = self.views["footprints"].grid
@@ -196,7 +196,7 @@ class Job:
     def run(
         self, runner: Runner, folder: Path
     ) -> tuple[gpd.GeoDataFrame, np.ndarray, dict[str, Any]]:
-        """Write the masks into a folder, and return the buildings, their shifts and the record of the run."""
+        """Write the masks, and return the buildings, their shifts and the run's record."""
         lead = self.models.lead
         with ExitStack() as stack:
             masks = {}
@@ -207,7 +207,8 @@ class Job:
                 )
                 if not masks[task].cells(2**20):
                     raise ImageryError(
-                        f"{self.post.name} is all nodata or blank{' in --aoi' * bool(self.aoi)}; check the download."
+                        f"{self.post.name} is all nodata or blank{' in --aoi' * bool(self.aoi)}; "
+                        "check the download."
                     )
             buildings = self._buildings(runner, masks, stack)
             findings = list(self._findings(runner, buildings, masks))
@@ -219,7 +220,7 @@ class Job:
                 folder,
                 buildings,
                 masks,
-                dict((m.card.task, f) for m, f in findings),
+                {m.card.task: f for m, f in findings},
                 runner.workers,
             )
         main = next(found for model, found in findings if model is lead)

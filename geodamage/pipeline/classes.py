@@ -128,10 +128,9 @@ def classify_block(job: ClassifyJob, item: tuple[np.ndarray, np.ndarray]) -> Arr
     if job.align:
         _align(job, buildings, post, pre, found)
     # A shift never carries a building off the imagery.
-    found.shift[
-        grading.sight(grading.moved(buildings, found.shift), post, gsd).coverage
-        < grading.MIN_COVERAGE
-    ] = 0
+    if found.shift.any():
+        after = grading.sight(grading.moved(buildings, found.shift), post, gsd)
+        found.shift[after.coverage < grading.MIN_COVERAGE] = 0
     buildings = grading.moved(buildings, found.shift)
     found.coverage, found.origin = seen.coverage, seen.origin
     for basis in card.bases:

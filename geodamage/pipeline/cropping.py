@@ -110,7 +110,8 @@ def crop(
         )
         if (grid or annotations) and not shapely.area(features.pixels[features.wanted]).any():
             raise LayerError(
-                f"{layer_name(points)} has no polygons on the imagery, which masks and annotations need; give outlines."
+                f"{layer_name(points)} has no polygons on the imagery, which masks and annotations "
+                "need; give outlines."
             )
     rows, places = _places(
         view, features, grid, chip_size, Size(*_length("--stride", stride or size))
@@ -122,7 +123,8 @@ def crop(
         foreign := [name for name in FILES if (folder / name).is_dir()]
     ):
         raise OutputError(
-            f"{folder / foreign[0]} was not made by geodamage crop, so it is not replaced; choose another -o."
+            f"{folder / foreign[0]} was not made by geodamage crop, so it is not replaced; "
+            "choose another -o."
         )
     masks = features.shapes if features and grid else None
     job = ChipJob(
@@ -178,9 +180,8 @@ def _length(flag: str, value: float | str, least: float = 0.01) -> tuple[float, 
     found = re.fullmatch(r"(\d+\.?\d*) ?(m|px|)", str(value).strip().lower())
     in_metres = bool(found and (found[2] == "m" or (flag == "--margin" and not found[2])))
     if not found or not (in_metres or (flag != "--margin" and float(found[1]).is_integer())):
-        raise OptionError(
-            f"{flag} is {value!r}; give {'metres, such as 5m' if flag == '--margin' else 'pixels, such as 500, or metres, such as 40m'}."
-        )
+        pixels = "pixels, such as 500, or " * (flag != "--margin")
+        raise OptionError(f"{flag} is {value!r}; give {pixels}metres, such as 40m.")
     require_range(flag, float(found[1]), *((least, 10**7) if in_metres else (1, MAX_SIDE)))
     return float(found[1]), in_metres
 
@@ -194,7 +195,8 @@ def _shares(split: str | Sequence[float] | None) -> list[float]:
         shares = []
     if len(shares) not in (2, 3) or not min(shares) >= 0 or round(sum(shares), 3) not in (1, 100):
         raise OptionError(
-            f"--split is {split!r}; give train/val or train/val/test shares that add up to 100, such as 80/10/10."
+            f"--split is {split!r}; "
+            "give train/val or train/val/test shares that add up to 100, such as 80/10/10."
         )
     return shares
 
@@ -202,7 +204,7 @@ def _shares(split: str | Sequence[float] | None) -> list[float]:
 def _places(
     view: View, features: Features | None, grid: bool, size: Size, stride: Size
 ) -> tuple[list[int], list[Any]]:
-    """Return a row number and a place for each chip, with neighbours together so that reads repeat little."""
+    """Return each chip's row number and place, neighbours together so that reads repeat little."""
     if features and not grid:
         rows = np.flatnonzero(features.wanted)
         if not len(rows):
@@ -245,5 +247,6 @@ def _places(
 def _require_count(count: int) -> None:
     if count > MAX_CHIPS:
         raise OptionError(
-            f"This would cut {count:,} chips, over the limit of {MAX_CHIPS:,}; use --where, a longer --stride or less imagery."
+            f"This would cut {count:,} chips, over the limit of {MAX_CHIPS:,}; "
+            "use --where, a longer --stride or less imagery."
         )

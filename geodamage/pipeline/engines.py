@@ -44,7 +44,8 @@ class Conditions:
         steps = math.floor(hours / self.step + 1e-6)
         if not 0 < steps < NEVER:
             raise OptionError(
-                f"{hours:g} hours are {steps:,} steps of {self.step:.3g} hours, and 1 to {NEVER - 1:,} fit; change --hours or --cell-size."
+                f"{hours:g} hours are {steps:,} steps of {self.step:.3g} hours, and 1 to "
+                f"{NEVER - 1:,} fit; change --hours or --cell-size."
             )
         return Simulator(self.landscape, self.wind, steps, self.step, self.p_h)
 
@@ -141,11 +142,13 @@ def interval_of(model: Model) -> float:
     network = model.card.network
     if model.card.kind != "spread" or network["architecture"] != "diffusion":
         raise ModelError(
-            f"{model.path.name} is not a diffusion model of fire; train one with the fire-diffusion recipe."
+            f"{model.path.name} is not a diffusion model of fire; "
+            "train one with the fire-diffusion recipe."
         )
     if not network["scenario"]:
         raise ModelError(
-            f"{model.path.name} learnt fires that have no place on a map, so it only serves evaluate; train on spread --sequences."
+            f"{model.path.name} learnt fires that have no place on a map, so it only serves "
+            "evaluate; train on spread --sequences."
         )
     return float(network["scenario"]["interval"])
 
@@ -165,7 +168,8 @@ def learned(
     for name, value in conditions.about(interval).items():
         if value != model.card.network["scenario"][name]:
             raise ModelError(
-                f"{model.path.name} was trained with another {name}; give the inputs that made its sequences, or train again."
+                f"{model.path.name} was trained with another {name}; "
+                "give the inputs that made its sequences, or train again."
             )
     start = _reduced(ignition, ignition)
     network = model.network().to(resolve_devices(device)[0])

@@ -71,7 +71,8 @@ def evaluate(
         )
     elif truth is None:
         raise OptionError(
-            f"Nothing to score {path} against; name the data set, field truth or true mask after it."
+            f"Nothing to score {path} against; "
+            "name the data set, field truth or true mask after it."
         )
     elif path.is_dir() and not is_model:
         result = _of_assessment(
@@ -127,7 +128,8 @@ def _of_model(
     chosen = [sample for sample in samples if split in ("all", sample.split)]
     if not chosen:
         raise DatasetError(
-            f"{data} has no {split} split; pass --split all to score all of it, or --hold-out EVENT."
+            f"{data} has no {split} split; "
+            "pass --split all to score all of it, or --hold-out EVENT."
         )
     sections = score_model(model, chosen, device, workers, as_points, tta)
     result = Evaluation(
@@ -137,7 +139,8 @@ def _of_model(
     )
     if seen := {sample.place for sample in chosen} & set(card.training.get("places", ())):
         result.notes.append(
-            f"The model was trained or tuned on {len(seen):,} of these places, so the scores flatter it."
+            f"The model was trained or tuned on {len(seen):,} of these places, so the scores "
+            "flatter it."
         )
     return result
 
@@ -161,7 +164,8 @@ def _of_assessment(
 ) -> Evaluation:
     if assessment.task != "damage":
         raise OptionError(
-            f"{assessment.folder} has no damage grades; evaluate its mask against a true mask instead."
+            f"{assessment.folder} has no damage grades; "
+            "evaluate its mask against a true mask instead."
         )
     frame, name, grid = read_layer(source, options), layer_name(source), run_grid(assessment)
     require_overlap(frame, name, grid, grid.reaches)
@@ -184,6 +188,7 @@ def _of_assessment(
         )
     if not (labels[shown] == 0).any():
         result.notes.append(
-            "The truth has no undamaged building, so false alarms cannot be measured, and intact buildings count as invented."
+            "The truth has no undamaged building, so false alarms cannot be measured, and intact "
+            "buildings count as invented."
         )
     return result

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -106,7 +107,8 @@ def _buildings(
     if ids:
         for number in set(ids) - set(graded["building_id"]):
             raise OptionError(
-                f"Building {number} is not among the {len(graded):,} that were assessed; pick its building_id from buildings.gpkg."
+                f"Building {number} is not among the {len(graded):,} that were assessed; "
+                "pick its building_id from buildings.gpkg."
             )
         rows = [
             int(table.index[table["building_id"] == number][0]) for number in dict.fromkeys(ids)
@@ -146,8 +148,8 @@ def _chips(paths: list[Path], earlier: list[Path], model: Model, limit: int) -> 
     else:
         samples = [
             Sample(path, "", pre=pre, ground_width=spec.metres)
-            for path, pre in zip(paths, earlier or [None] * len(paths), strict=True)
-        ]  # type: ignore[list-item]
+            for path, pre in zip_longest(paths, earlier)
+        ]
     for sample in samples:
         paired = bool(sample.pre) and "pre-post" in card.bases
         if not paired and "post" not in card.bases:
@@ -159,11 +161,10 @@ def _chips(paths: list[Path], earlier: list[Path], model: Model, limit: int) -> 
             if post.features is None
             else windows.main_parts(post.features)[0]
         )
-        (centre,), sizes = windows.centres(np.array([shape]))
-        window = windows.square(centre, spec.sides(sizes, grid.gsd)[0], spec.pixels)
-        place = Grid(grid.crs, grid.transform @ window, spec.pixels, spec.pixels)
+        shapes = np.array([shape])
+        place = windows.placed(spec.windows(shapes, grid.gsd)[0], grid, spec.pixels)
         yield _Subject(
             sample.image.stem,
-            windows.chip(post.rgb, pre, shape, window, spec.pixels, grid.gsd),
+            windows.chips(post.rgb, pre, shapes, spec, grid.gsd)[0],
             [place, place],
         )

@@ -79,7 +79,8 @@ def infer(
     region = _named(aoi, replace(options, layer=None) if given else options)
     if len(scenes) > 1 and (earlier or given or region):
         raise ImageryError(
-            "Photos with no georeferencing are separate jobs; give one at a time with --pre, --buildings or --aoi."
+            "Photos with no georeferencing are separate jobs; "
+            "give one at a time with --pre, --buildings or --aoi."
         )
     settings = Settings(
         Tiles(tile, overlap, block, tta),

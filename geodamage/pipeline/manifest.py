@@ -106,7 +106,8 @@ class Features:
         )
         if len(features.classes) > _MAX_CLASSES:
             raise LayerError(
-                f"--label-field {label_field} has {len(features.classes):,} values, over the limit of {_MAX_CLASSES} classes; name another column."
+                f"--label-field {label_field} has {len(features.classes):,} values, over the limit "
+                f"of {_MAX_CLASSES} classes; name another column."
             )
         return features
 
@@ -151,7 +152,7 @@ class Export:
     paired: bool
 
     def write(self, shares: Sequence[float], annotations: Sequence[str]) -> gpd.GeoDataFrame:
-        """Move the chips to their places, write all the files about them, and return the manifest."""
+        """Move the chips to their places, write the files about them, and return the manifest."""
         grid, features = self.view.grid, self.features
         extents = np.array([grid.outline_of(cut.grid) for cut in self.cuts.values()])
         chips = pd.DataFrame(
@@ -172,16 +173,19 @@ class Export:
             chips.loc[splits < 0, "status"] = "between-splits"
             for index in set(np.flatnonzero(shares)) - set(splits):
                 log.warning(
-                    "The %s split is empty, as the chips cover too few places; use smaller chips or more ground.",
+                    (
+                        "The %s split is empty, as the chips cover too few places; "
+                        "use smaller chips or more ground."
+                    ),
                     _SPLITS[index],
                 )
         self._move(chips)
         kept = chips["chip"].notna().to_numpy()
-        for kind in annotations if features else ():
-            (self.folder / "annotations").mkdir(exist_ok=True)
-            ANNOTATIONS[kind](
-                self.folder / "annotations", self._annotated(chips[kept]), features.classes
-            )  # type: ignore[union-attr]
+        if features and annotations:
+            (self.folder / "annotations").mkdir()
+            annotated = self._annotated(features, chips[kept])
+            for kind in annotations:
+                ANNOTATIONS[kind](self.folder / "annotations", annotated, features.classes)
         if self.tiled:
             manifest = gpd.GeoDataFrame(
                 chips.reset_index(drop=True), geometry=grid.to_map(extents), crs=grid.crs
@@ -245,14 +249,13 @@ class Export:
         for kind, column in columns.items():
             chips[column] = pd.Series(paths[kind], dtype="string")
 
-    def _annotated(self, chips: pd.DataFrame) -> list[Annotated]:
-        assert self.features is not None
+    def _annotated(self, features: Features, chips: pd.DataFrame) -> list[Annotated]:
         result = []
         for row, path in chips["chip"].items():
             grid = self.cuts[row].grid
             objects = [
                 (shape, value - 1)
-                for shape, value in self.features.shapes.on(self.view.grid, grid)
+                for shape, value in features.shapes.on(self.view.grid, grid)
                 if value != NODATA
             ]
             result.append(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import tempfile
 import threading
-import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 import shapely
 from affine import Affine
+from isal import isal_zlib as zlib
 from rasterio.features import rasterize
 
 from .. import tiling

@@ -89,11 +89,8 @@ class Revisit:
 
     def grids(self, row: int) -> list[Grid]:
         """Return where a building's later and earlier chips lie."""
-        (centre,), sizes = windows.centres(self.buildings[row : row + 1])
-        side, pixels = self.spec.sides(sizes, self.grid.gsd)[0], self.spec.pixels
-        places = [
-            windows.square(middle, side, pixels) for middle in (centre, centre + self.drift[row])
-        ]
+        (window,) = self.spec.windows(self.buildings[row : row + 1], self.grid.gsd)
         return [
-            Grid(self.grid.crs, self.grid.transform @ place, pixels, pixels) for place in places
+            windows.placed(w, self.grid, self.spec.pixels)
+            for w in (window, windows.shifted(window, self.drift[row]))
         ]

@@ -131,7 +131,8 @@ def spread(
     landscape = terrain.read_landscape(scenes, grid)
     if len(times) * landscape.known.size > _MOST_VALUES:
         raise OptionError(
-            f"{len(times):,} bands of this landscape would not fit in memory; give a longer --interval."
+            f"{len(times):,} bands of this landscape would not fit in memory; "
+            "give a longer --interval."
         )
     conditions = engines.Conditions(landscape, breeze, times, step_hours, p_h, seed)
     with draft_folder(folder, names, overwrite) as draft:
@@ -160,7 +161,7 @@ def spread(
         table = (
             None if frame is None else _building_table(frame, geometry, cells, landscape, ensemble)
         )
-        record = {
+        record: dict[str, Any] = {
             "format": FORMAT,
             "geodamage": __version__,
             "engine": twin.describe() if twin else "simulator",
@@ -190,7 +191,8 @@ def _times(hours: float, interval: float | None, model: Model | None) -> np.ndar
         own = engines.interval_of(model)
         if interval not in (None, own) or not math.isclose(hours / own, round(hours / own)):
             raise OptionError(
-                f"{model.path.name} takes steps of {own:g} hours; give --hours as a multiple, and no other --interval."
+                f"{model.path.name} takes steps of {own:g} hours; "
+                "give --hours as a multiple, and no other --interval."
             )
         interval = own
     interval = interval or math.ceil(hours / 24)

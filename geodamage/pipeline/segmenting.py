@@ -52,7 +52,8 @@ def segment(
     """
     if not isinstance(model, torch.nn.Module):
         raise ModelError(
-            f"segment takes a torch.nn.Module, not a {type(model).__name__}; give model files to infer."
+            f"segment takes a torch.nn.Module, not a {type(model).__name__}; "
+            "give model files to infer."
         )
     path, scene = Path(output), open_scene(raster, ImageryOptions(raster_crs, None, bands))
     check_folder(path.parent, [path.name], overwrite, [source.path for source in scene.sources])

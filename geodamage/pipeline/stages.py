@@ -6,7 +6,6 @@ import hashlib
 import os
 import shutil
 import uuid
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,6 +15,8 @@ from typing import Any
 
 import numpy as np
 import rasterio
+from isal import isal_zlib as zlib
+from isal.igzip_lib import IsalError
 from safetensors.numpy import load, save
 
 from .. import __version__
@@ -30,9 +31,12 @@ Stage = Callable[[Any, Any], Arrays]
 _GDAL_CACHE = 256 * 2**20
 
 
-def _packed(stage: Stage, job: Any, item: Any) -> bytes:
-    arrays = {name: np.ascontiguousarray(array) for name, array in stage(job, item).items()}
-    return zlib.compress(save(arrays), 1)
+def _packed(arrays: Arrays) -> bytes:
+    return zlib.compress(save({name: np.ascontiguousarray(a) for name, a in arrays.items()}), 1)
+
+
+def _unpacked(data: bytes) -> Arrays:
+    return load(zlib.decompress(data))
 
 
 @dataclass
@@ -63,27 +67,23 @@ class Runner:
             shared = self.client.submit(_first, _Opaque(job), key=f"job-{uuid.uuid4().hex}")
             ahead = max(3 * sum(self.client.nthreads().values()), 8)
 
-        def compute(item: Any) -> bytes:
+        def compute(item: Any) -> Arrays:
             if self.client:
-                return bytes(
+                return _unpacked(
                     self.client.submit(_remote, stage, shared, _Opaque(item), pure=False).result()
                 )
-            return _packed(stage, job, item)
+            return stage(job, item)
 
         def result(index: int) -> Arrays:
             if folder is None:
-                return (
-                    load(zlib.decompress(compute(items[index])))
-                    if self.client
-                    else stage(job, items[index])
-                )
+                return compute(items[index])
             path = folder / str(index)
             # A result that was cut short fails its checksum, and is computed again.
-            with suppress(FileNotFoundError, zlib.error):
-                return load(zlib.decompress(path.read_bytes()))
-            data = compute(items[index])
-            path.write_bytes(data)
-            return load(zlib.decompress(data))
+            with suppress(FileNotFoundError, IsalError):
+                return _unpacked(path.read_bytes())
+            arrays = compute(items[index])
+            path.write_bytes(_packed(arrays))
+            return arrays
 
         with ExitStack() as stack:
             pool = stack.enter_context(ThreadPoolExecutor(ahead)) if self.client else self.pool
@@ -106,7 +106,7 @@ def _first(value: _Opaque) -> _Opaque:
 
 
 def _remote(stage: Stage, job: _Opaque, item: _Opaque) -> bytes:
-    return _packed(stage, job.value, item.value)
+    return _packed(stage(job.value, item.value))
 
 
 def _connect(scheduler: str) -> Any:

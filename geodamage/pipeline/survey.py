@@ -1,4 +1,4 @@
-"""The survey stage: opens the imagery and the models, and refuses what cannot give a true result."""
+"""The survey stage: opens imagery and models, and refuses what cannot give a true result."""
 
 from __future__ import annotations
 
@@ -45,7 +45,8 @@ def choose_models(names: ModelName | Sequence[ModelName] | None, has_buildings: 
         task = model.card.task
         if task in named:
             raise ModelError(
-                f"{named[task].path.name} and {model.path.name} both do the task {task}; name only one."
+                f"{named[task].path.name} and {model.path.name} both do the task {task}; "
+                "name only one."
             )
         if model.card.kind not in ("segment", "classify"):
             raise ModelError(f"{model.path.name} models fire spread; give it to geodamage spread.")
@@ -71,10 +72,12 @@ def view_for(scene: Scene, model: Model, grid: Grid | None = None) -> View:
     if not scene.grid.gsd > 0:
         if scene.sources[0].is_photo:
             raise ImageryError(
-                f"{scene.name} has no georeferencing or scale; give its pixel size with --gsd METRES."
+                f"{scene.name} has no georeferencing or scale; "
+                "give its pixel size with --gsd METRES."
             )
         raise ImageryError(
-            f"{scene.name} has no CRS; give it with --raster-crs, or the pixel size with --gsd METRES."
+            f"{scene.name} has no CRS; "
+            "give it with --raster-crs, or the pixel size with --gsd METRES."
         )
     limit = model.card.gsd_range[1]
     fine = scene.finer_than(limit)
@@ -93,7 +96,9 @@ def _same_picture(first: Source, second: Source) -> bool:
     if first.grid.offset_in(second.grid) != second.grid.box or first.dtype != second.dtype:
         return False
     middle = Box(first.grid.width // 2, first.grid.height // 2, 64, 64).clipped(first.grid.box)
-    if not np.array_equal(*(source.colour(source.read(middle)[0]) for source in (first, second))):
+    if not np.array_equal(
+        first.colour(first.read(middle)[0]), second.colour(second.read(middle)[0])
+    ):
         return False
     return (
         np.array_equal(first.survey().samples, second.survey().samples)
@@ -110,7 +115,8 @@ def check_pre(post: Scene, pre: Scene) -> None:
         )
     if post.sources[0].is_photo and post.grid.box != pre.grid.box:
         raise ImageryError(
-            f"--pre {pre.name} has no georeferencing and another size than {post.name}; georeference both."
+            f"--pre {pre.name} has no georeferencing and another size than {post.name}; "
+            "georeference both."
         )
     later, earlier = post.on(post.grid), pre.on(post.grid)
     pairs = shapely.STRtree(earlier.outlines).query(later.outlines, "intersects")
@@ -121,13 +127,15 @@ def check_pre(post: Scene, pre: Scene) -> None:
     ]
     if not pairs.size:
         raise ImageryError(
-            f"--pre {pre.name} does not overlap {post.name}; give earlier imagery of the same place."
+            f"--pre {pre.name} does not overlap {post.name}; "
+            "give earlier imagery of the same place."
         )
     newest = max((source.date for source in post.sources if source.date), default=None)
     for after, before in ((post.sources[a], pre.sources[b]) for a, b in pairs.T):
         if _same_picture(after, before):
             raise ImageryError(
-                f"--pre {before.name} is the same image as {after.name}; give one from before the event."
+                f"--pre {before.name} is the same image as {after.name}; "
+                "give one from before the event."
             )
         if newest and before.date and before.date > newest:
             raise ImageryError(

@@ -17,7 +17,7 @@ from ..files import new_file, refuse_existing
 from ..networks import Model, load_model
 from ..networks.devices import resolve_devices
 from ..training.datasets import Data, read_data
-from ..training.recipes import load_recipe
+from ..training.recipes import Recipe, load_recipe
 from ..training.results import Evaluation
 from ..training.scoring import score_model
 from ..training.splits import fold_of, limited, with_hold_out
@@ -60,7 +60,7 @@ class Training:
         heading = (
             "Test scores:"
             if lines
-            else "The data has no test split, so there is no score; use --hold-out, --folds, crop --split or geodamage evaluate."
+            else "No test split, so no score; use --hold-out, --folds, crop --split or evaluate."
         )
         return "\n".join(
             [heading, *lines, f"Saved {', '.join(str(model.path) for model in self.models)}"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,7 +14,7 @@ import shapely
 from rasterio.features import rasterize
 
 from ..errors import ImageryError, LayerError, OptionError
-from ..fire.landscape import Landscape
+from ..fire.landscape import WATER, Landscape
 from ..geodesy import WGS84
 from ..grid import Box, Grid
 from ..imagery import ImageryOptions, Scene, open_scene
@@ -75,16 +76,34 @@ def _values(scene: Scene, grid: Grid, smooth: bool) -> np.ndarray:
     return values
 
 
+def _keep_streams(fuel: np.ndarray, scene: Scene, grid: Grid) -> None:
+    """Make a cell water if any finer cell in it is, so that no stream gets a gap."""
+    finer = math.ceil(grid.gsd / scene.grid.gsd - 0.02)
+    for cell in (
+        cell.clipped(grid.box) for cell in grid.box.cells(max(1024 // finer, 1)) if finer > 1
+    ):
+        codes = _values(
+            scene, grid.window(cell).resized(cell.width * finer, cell.height * finer), False
+        )
+        fuel[cell.within(grid.box)][
+            (codes == WATER).reshape(cell.height, finer, cell.width, finer).any(axis=(1, 3))
+        ] = WATER
+
+
 def read_landscape(scenes: Mapping[str, Scene], grid: Grid) -> Landscape:
     if grid.width * grid.height > MAX_CELLS:
         raise OptionError(
-            f"The fire could reach {grid.width * grid.height:,} cells, over the limit of {MAX_CELLS:,}; give a larger --cell-size or fewer --hours."
+            f"The fire could reach {grid.width * grid.height:,} cells, over the limit of "
+            f"{MAX_CELLS:,}; give a larger --cell-size or fewer --hours."
         )
     layers = {name: _values(scene, grid, smooth=name != "fuel") for name, scene in scenes.items()}
+    if "fuel" in scenes:
+        _keep_streams(layers["fuel"], scenes["fuel"], grid)
     most = {name: float(np.nan_to_num(layer).max()) for name, layer in layers.items()}
     if "canopy" in most and not (most["canopy"] == 0 or 1 < most["canopy"] <= 100):
         raise ImageryError(
-            f"{scenes['canopy'].name} peaks at {most['canopy']:g}, so it is not cover in percent; rescale it, or give it as --canopy-density."
+            f"{scenes['canopy'].name} peaks at {most['canopy']:g}, so it is not cover in percent; "
+            "rescale it, or give it as --canopy-density."
         )
     if most.get("canopy_density", 0) > 1 or (
         "canopy_density" in scenes and "int" in scenes["canopy_density"].sources[0].dtype
@@ -146,7 +165,7 @@ def cells_under(shapes: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]
     owners, cells = [np.flatnonzero(small)], [rows * grid.width + cols]
     for index in np.flatnonzero(grid.reaches(shapes) & ~small):
         box = Box.around(*bounds[index]).grown(1).clipped(grid.box)
-        local = shapely.transform(shapes[index], lambda xy, box=box: xy - box[:2])  # type: ignore[misc]
+        local = shapely.transform(shapes[index], lambda xy, box=box: xy - box[:2])
         rows, cols = np.nonzero(
             rasterize([local], box.shape, dtype="uint8", all_touched=local.area < 16)
         )

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import cv2
 import numpy as np
-from affine import Affine
 
-from ..windows import square
+from ..windows import Window, square
 from .recipes import Augment
 from .veils import haze
 
@@ -17,18 +16,15 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 
 def window(
     augment: Augment, rng: np.random.Generator, centre: np.ndarray, side: float, pixels: int
-) -> Affine:
+) -> Window:
     """Return a randomly turned, zoomed and mirrored square window."""
     degrees = 90.0 * rng.integers(4) if augment.quarter_turns else 0.0
     # Some windows keep the grid's own pixels, which are sharper than any resampling.
     if rng.random() < 0.7:
         degrees += rng.uniform(-augment.rotate, augment.rotate)
         side *= (1 + augment.zoom) ** rng.uniform(-1, 1)
-    view = square(centre, side, pixels, degrees)
-    if augment.flips:
-        middle = Affine.translation(pixels / 2, pixels / 2)
-        view @= middle @ Affine.scale(*rng.choice([-1, 1], 2)) @ ~middle
-    return view
+    mirror, upside_down = rng.random(2) < 0.5 * augment.flips
+    return square(centre, side, pixels, degrees + 180 * upside_down, mirror)
 
 
 def recolour(augment: Augment, rng: np.random.Generator, image: np.ndarray) -> np.ndarray:

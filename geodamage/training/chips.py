@@ -44,7 +44,8 @@ class Chips:
         def read(sample: Sample) -> Any:
             if not sample.pre and "post" not in card.bases:
                 raise DatasetError(
-                    f"{sample.image} has no pre-event image, which {card.name} needs; crop with --pre."
+                    f"{sample.image} has no pre-event image, which {card.name} needs; "
+                    "crop with --pre."
                 )
             return load(sample, card.gsd), load(
                 sample, card.gsd, True
@@ -77,10 +78,12 @@ class Chips:
 
     def chip(self, example: Example, basis: str, as_point: bool = False) -> np.ndarray:
         geometry = example.geometry.centroid if as_point else example.geometry
-        pixels = self.spec.pixels
-        window = windows.square(*self.place(geometry, example.gsd), pixels)
         pre = self.cache[example.pre] if basis == "pre-post" and example.pre is not None else None
-        return windows.chip(self.cache[example.post], pre, geometry, window, pixels, example.gsd)
+        return np.asarray(
+            windows.chips(
+                self.cache[example.post], pre, np.array([geometry]), self.spec, example.gsd
+            )[0]
+        )
 
     def apply(self, function: Predict, basis: str, as_points: bool = False) -> np.ndarray:
         """Return what a function of batches gives for every example."""

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import shapely
 import torch
-from affine import Affine
 from torch.nn import functional as F
 
 from .. import windows
@@ -29,7 +28,9 @@ class Classification:
         self.size = len(training.examples)
         self.counts = np.bincount(training.labels, minlength=len(training.card.classes))
         weights = np.maximum(self.counts, 1) ** -float(recipe.class_weights)
-        weights = [*weights / weights[training.labels].mean(), *[1] * training.card.sees_obscured]
+        weights = np.append(
+            weights / weights[training.labels].mean(), [1] * training.card.sees_obscured
+        )
         self.weights = torch.tensor(weights, dtype=torch.float32)
         self.trees = self._find_trees() if recipe.obscured else []
         self.paired = "pre-post" in training.bases
@@ -84,7 +85,7 @@ class Classification:
         window = augment.window(settings, rng, *self.training.place(geometry, example.gsd), pixels)
 
         def image(key: int, offset: np.ndarray) -> np.ndarray:
-            moved = Affine.translation(*offset / example.gsd) @ window
+            moved = windows.shifted(window, offset / example.gsd)
             return augment.recolour(
                 settings, rng, windows.cut(self.training.cache[key], moved, pixels)
             )
@@ -92,7 +93,11 @@ class Classification:
         offset = rng.normal(0, settings.shift, 2)
         post = image(example.post, offset + rng.normal(0, settings.misalign, 2))
         pre = image(example.pre, offset) if self.paired and example.pre is not None else None
-        return windows.stack(post, windows.focus(geometry, window, pixels, example.gsd), pre)
+        return windows.stack(
+            post,
+            windows.focus(windows.rings_of(np.array([geometry]), example.gsd)[0], window, pixels),
+            pre,
+        )
 
     def loss(self, network: Any, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         body = network.body

@@ -94,7 +94,7 @@ def against_truth(
             if by_area
             else np.zeros((5, 5))
         )
-        counts = [
+        totals = [
             pair.sum(),
             t.sum(),
             f.sum(),
@@ -102,7 +102,7 @@ def against_truth(
             (labels[t] == worst).sum(),
             (called[f] == worst).sum(),
         ]
-        tallies.append(replace(tally, extra=np.concatenate([counts, areas.ravel()])))
+        tallies.append(replace(tally, extra=np.concatenate([totals, areas.ravel()])))
 
     def more(tally: Tally) -> dict[str, float]:
         worst_class = {
@@ -133,7 +133,8 @@ def mask_against_mask(predicted: Path, truth: Path) -> Section:
             > 0.02
         ):
             raise DatasetError(
-                f"{predicted} and {truth} differ in shape and are not both georeferenced; give masks of the same ground."
+                f"{predicted} and {truth} differ in shape and are not both georeferenced; "
+                "give masks of the same ground."
             )
         second = replace(second, grid=first.grid.resized(second.grid.width, second.grid.height))
 
@@ -147,11 +148,8 @@ def mask_against_mask(predicted: Path, truth: Path) -> Section:
 
     side = min(_CELL, max(first.grid.width, first.grid.height) // 4 + 1)
     cells = (cell.clipped(first.grid.box) for cell in first.grid.box.cells(side))
-    sparse = [
-        np.nonzero(m := metrics.confusion(read(second, c), read(first, c), _NONE)) + (m[m > 0],)
-        for c in cells
-    ]  # noqa: RUF005
-    sparse = [entry for entry in sparse if len(entry[2])]
+    matrices = (metrics.confusion(read(second, c), read(first, c), _NONE) for c in cells)
+    sparse = [(*np.nonzero(matrix), matrix[matrix > 0]) for matrix in matrices if matrix.any()]
     if not sparse:
         raise DatasetError(
             f"{predicted} and {truth} have no valid pixel in common; give masks of the same ground."
@@ -214,7 +212,8 @@ def saved_matrix(path: Path, encoding: str | None) -> Section:
             raise ValueError
     except Exception:  # Each library has its own errors for a file that is something else.
         raise DatasetError(
-            f"{path} is not a square matrix of whole counts; save one with a row for each true class."
+            f"{path} is not a square matrix of whole counts; "
+            "save one with a row for each true class."
         ) from None
     classes = (
         [str(name).strip() for name in names]

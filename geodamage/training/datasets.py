@@ -16,10 +16,10 @@ import numpy as np
 import pandas as pd
 
 from ..errors import DatasetError
-from ..geodesy import WGS84, reproject
 from ..imagery import RASTER_SUFFIXES, Source
 from ..layers import LayerOptions, column_named, read_layer, usable
 from ..layers.attributes import as_text
+from ..layers.places import places
 from ..layers.scales import convert
 from .samples import Sample
 from .splits import places_by_distance
@@ -41,7 +41,7 @@ _SPLITS = {
 _LAYER_SUFFIXES = (".gpkg", ".geojson", ".shp", ".fgb", ".parquet")
 _FLOODNET_WIDTH_M = 60.0
 _SITE_SIDE = 20_000
-_NAMED_PLACE_M, _CHIP_PLACE_M = 5000, 200
+_NAMED_PLACE_M, _CHIP_PLACE_M = 5000, 50
 
 
 def read_data(
@@ -60,16 +60,24 @@ def read_data(
             found, named = _from_crop(path, labelled)
             if classes and named and named != classes:
                 raise DatasetError(
-                    f"{path} numbers its classes differently from the other data; crop both together."
+                    f"{path} numbers its classes differently from the other data; "
+                    "crop both together."
                 )
             classes = named or classes
         else:
             found = _read_layout(path, recipe.get("label_field", ""))
         if not found:
             raise DatasetError(
-                f"{path} is not a data set; give crop output, class folders, xBD, FloodNet, or rasters with outlines of the same name."
+                f"{path} is not a data set; give crop output, class folders, xBD, FloodNet, or "
+                "rasters with outlines of the same name."
             )
         samples += found
+    if events := recipe.get("events"):
+        samples = [s for s in samples if not s.event or any(name in s.event for name in events)]
+        if not samples:
+            raise DatasetError(
+                f"The data has no scene of {', '.join(events)}; change the recipe's events."
+            )
     return [_adjusted(sample, recipe) for sample in samples], classes
 
 
@@ -158,15 +166,31 @@ def _site(raster: Path, label_field: str, alone: bool) -> Iterator[Sample]:
     )
 
 
-def _position(image: Path) -> tuple[float, float, float]:
-    """Return a chip's longitude and latitude, and how near another must be to share its place."""
-    grid = Source.open(str(image)).grid
-    if grid.crs:
-        return *reproject(grid.centre, grid.crs, WGS84)[0], _CHIP_PLACE_M
-    if named := re.match(r"-?(\d+\.\d+)[_, ]+-?(\d+\.\d+)", image.name):
-        # Signs and hundreds are often lost from names. Dropping them can only join places.
-        return float(named[2]) % 100, float(named[1]), _NAMED_PLACE_M
-    return math.nan, math.nan, 0
+def _named_position(image: Path) -> tuple[float, float]:
+    """Return the longitude and latitude that a name such as 34.18_-118.11_x.jpg gives, or NaN."""
+    named = re.match(r"-?(\d+\.\d+)[_, ]+-?(\d+\.\d+)", image.name)
+    # Signs and hundreds are often lost from names. Dropping them can only join places.
+    return (float(named[2]) % 100, float(named[1])) if named else (math.nan, math.nan)
+
+
+def _places_of(images: list[Path], warn: bool) -> np.ndarray:
+    grids = [Source.open(str(image)).grid for image in images]
+    if all(grid.crs for grid in grids):
+        return places(
+            np.array(
+                [
+                    grids[0].outline_of(grid).buffer(_CHIP_PLACE_M / grids[0].gsd, 1)
+                    for grid in grids
+                ]
+            )
+        )
+    positions = np.array([_named_position(image) for image in images])
+    if warn and np.isnan(positions).any():
+        log.warning(
+            "Images such as %s have no position, so each counts as a place of its own.",
+            images[np.isnan(positions[:, 0]).argmax()],
+        )
+    return places_by_distance(positions, _NAMED_PLACE_M)
 
 
 def _class_folders(root: Path) -> list[Sample]:
@@ -183,16 +207,10 @@ def _class_folders(root: Path) -> list[Sample]:
     ]
     if not found:
         return []
-    positions = np.array([_position(image) for image, *_ in found])
-    if np.isnan(positions).any() and len(splits) == 1:
-        log.warning(
-            "Some images in %s have no position, so each of those counts as a place of its own.",
-            root,
-        )
-    places = places_by_distance(positions[:, :2], positions[:, 2].max())
+    numbers = _places_of([image for image, *_ in found], warn=len(splits) == 1)
     return [
         Sample(image, f"{root.resolve().name}-{place}", split=split, labels=[label], is_chip=True)
-        for (image, label, split), place in zip(found, places, strict=True)
+        for (image, label, split), place in zip(found, numbers, strict=True)
     ]
 
 
@@ -211,7 +229,8 @@ def _from_crop(folder: Path, labelled: bool) -> tuple[list[Sample], list[str]]:
     frame, needed = frame[frame["chip"].notna()], "mask" if tiled else "label"
     if labelled and needed not in facts["columns"]:
         raise DatasetError(
-            f"{folder} has no {needed}s; crop it again with {'--points' if tiled else '--label-field'}."
+            f"{folder} has no {needed}s; "
+            f"crop it again with {'--points' if tiled else '--label-field'}."
         )
     columns = {column: as_text(frame[column]) for column in facts["columns"]}
     shapes, samples = usable(frame.geometry.to_numpy()), []
@@ -221,10 +240,10 @@ def _from_crop(folder: Path, labelled: bool) -> tuple[list[Sample], list[str]]:
             folder / path if (path := row.get(column)) else None
             for column in ("chip", "pre_chip", "mask")
         )
-        for path in filter(None, (image, pre, mask)):
-            if not path.is_file():
+        for file in filter(None, (image, pre, mask)):
+            if not file.is_file():
                 raise DatasetError(
-                    f"{path} is in the manifest but missing; crop again, or delete its row."
+                    f"{file} is in the manifest but missing; crop again, or delete its row."
                 )
         assert image is not None
         sample = Sample(

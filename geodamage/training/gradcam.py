@@ -33,7 +33,7 @@ def grad_cam(network: Any, chip: np.ndarray, target: int, classes: int) -> np.nd
         )
         return levels if isinstance(output, list) else levels[0]
 
-    with encoder.register_forward_hook(keep), torch.enable_grad():  # type: ignore[no-untyped-call]
+    with encoder.register_forward_hook(keep), torch.enable_grad():
         logits = network(torch.from_numpy(chip[None]).to(next(network.parameters()).device))[0]
         gradients = torch.autograd.grad(logits[target] - logits[:classes].mean(), levels)
     maps = [

@@ -119,7 +119,7 @@ def fit(
             with autocast(device):
                 loss = task.loss(network, inputs, targets)
             optimizer.zero_grad()
-            scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
+            scaler.scale(loss).backward()
             if recipe.clip:
                 scaler.unscale_(optimizer)
                 torch.nn.utils.clip_grad_norm_(network.parameters(), recipe.clip)

@@ -98,7 +98,7 @@ def auc(truth: np.ndarray, probabilities: np.ndarray) -> float:
         if len(others):
             below = sum(
                 np.searchsorted(others, scores[positive], side) for side in ("left", "right")
-            )  # type: ignore[call-overload]
+            )
             areas.append(np.mean(below) / 2 / len(others))
     return float(np.mean(areas)) if areas else float("nan")
 

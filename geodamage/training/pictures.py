@@ -59,7 +59,8 @@ def _target(sample: Sample, loaded: Loaded, card: Card) -> np.ndarray:
         if len(unknown):
             raise DatasetError(
                 f"{sample.mask} holds the value {unknown[0]}, but {card.name} has classes 0 to "
-                f"{len(card.classes) - 1} and {IGNORE} to ignore; correct the mask or the recipe's classes."
+                f"{len(card.classes) - 1} and {IGNORE} to ignore; "
+                "correct the mask or the recipe's classes."
             )
     else:
         raise DatasetError(

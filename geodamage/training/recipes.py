@@ -50,6 +50,7 @@ class Recipe:
     colours: list[str] = field(default_factory=list)
     label_map: str = ""
     label_field: str = ""
+    events: list[str] = field(default_factory=list)
     test_only: list[str] = field(default_factory=list)
     gsd: float = 0.0
     max_gsd: float = 0.0

@@ -21,7 +21,7 @@ IGNORE = 255
 
 @dataclass(frozen=True)
 class Sample:
-    """One image of a data set with what is known of it: features with labels, a mask, or a label."""
+    """One image with what is known of it: features with labels, a mask, or a label."""
 
     image: Path
     place: str

@@ -27,7 +27,8 @@ def places_by_distance(lonlat: np.ndarray, metres: float) -> np.ndarray:
     """Number positions so that those within about `metres` of each other share a number."""
     xy = lonlat * _METRES_A_DEGREE
     xy[:, 0] *= np.cos(np.radians(lonlat[:, 1].round()))
-    points = np.where(np.isfinite(xy).all(axis=1), shapely.points(np.nan_to_num(xy)), None)
+    points = shapely.points(xy)
+    points[~np.isfinite(xy).all(axis=1)] = None
     return clusters(points, metres)
 
 
@@ -46,7 +47,8 @@ def with_hold_out(
         ]
         if strict and len(matches) != 1:
             raise DatasetError(
-                f"--hold-out {name} must name one event of: {', '.join(filter(None, known)) or 'none'}."
+                f"--hold-out {name} must name one event of: "
+                f"{', '.join(filter(None, known)) or 'none'}."
             )
         chosen.update(matches)
     return [
@@ -57,7 +59,7 @@ def with_hold_out(
 
 
 def with_validation(samples: Sequence[Sample], share: float) -> list[Sample]:
-    """Unless the data has a validation split, take whole places from each event's training split."""
+    """Unless the data has a validation split, make one of whole places from each event."""
     if any(sample.split == "val" for sample in samples):
         return list(samples)
     events: dict[str, Counter[str]] = defaultdict(Counter)

@@ -83,7 +83,8 @@ def train_spread(
     frames = stored["frames"][: recipe.limit or None]
     if min(frames.shape[:2]) < 2 or frames.shape[2] % _MULTIPLE or frames.shape[3] % _MULTIPLE:
         raise DatasetError(
-            f"{data} needs two fires or more, of two frames or more, with sides that are multiples of {_MULTIPLE}; make it again."
+            f"{data} needs two fires or more, of two frames or more, with sides that are multiples "
+            f"of {_MULTIPLE}; make it again."
         )
     network = {**recipe.network, "size": list(frames.shape[2:]), "scenario": stored["about"]}
     card = Card(
@@ -124,7 +125,8 @@ def score_spread(
         or stored["about"] != model.card.network["scenario"]
     ):
         raise DatasetError(
-            f"{data} is of another landscape than {model.path.name} was trained on; give that one's ensembles."
+            f"{data} is of another landscape than {model.path.name} was trained on; "
+            "give that one's ensembles."
         )
     fires, steps = start.shape[:2]
     samples = samples if model.card.network["architecture"] == "diffusion" else 1
@@ -150,7 +152,7 @@ def score_spread(
         pairs = list(zip(rolled[fire] * 1.0, truths[fire] * 1.0, strict=True))
         horizons = [
             (structural_similarity(a, b, data_range=1), np.square(a - b).mean()) for a, b in pairs
-        ]  # type: ignore[no-untyped-call]
+        ]
         unburnt = ~start[fire]
         matrix = metrics.confusion(outcomes[fire, :, 0][unburnt], (maps[fire] >= 0.5)[unburnt], 2)
         tallies.append(Tally(matrix, np.array([1, *errors, *spreads, *np.ravel(horizons)])))

@@ -38,7 +38,8 @@ log = logging.getLogger(__name__)
 def _card(recipe: Recipe, samples: Sequence[Sample]) -> Card:
     if recipe.kind == "classify" and not any(sample.labels for sample in samples):
         raise DatasetError(
-            f"{samples[0].image} has no label to classify by; give chips cut with crop --label-field."
+            f"{samples[0].image} has no label to classify by; "
+            "give chips cut with crop --label-field."
         )
     labels = sorted({label for sample in samples for label in sample.labels if label})
     classes = recipe.classes or (
@@ -111,8 +112,13 @@ def train_model(
     `finish` may add to the card, such as scores, before the file appears.
     """
     tests = [sample for sample in samples if sample.split == "test"]
-    samples = [s for s in with_validation(samples, recipe.validation) if s.split != "test"]
+    samples = [sample for sample in samples if sample.split != "test"]
+    if not samples:
+        raise DatasetError(
+            "All the data is in the test split, so nothing is left to train on; hold out less."
+        )
     card = _card(recipe, samples)
+    samples = with_validation(samples, recipe.validation)
     if recipe.limit:
         samples, tests = limited(samples, recipe.limit), limited(tests, recipe.limit)
     # Bad test data is refused now, not after hours of training.
@@ -136,7 +142,8 @@ def train_model(
         )
     if np.count_nonzero(task.counts) < 2:
         raise DatasetError(
-            f"The training data around {parts[0][0].image} has one class only; add examples of another."
+            f"The training data around {parts[0][0].image} has one class only; "
+            "add examples of another."
         )
     log.info("Training on %d images, validating on %d, on %s.", *map(len, parts), device)
     torch.manual_seed(recipe.seed)
