@@ -50,6 +50,26 @@ def segment_geoai(raster: str, output: str, name: str) -> Timed:
     return lambda: predict_geotiff(model, raster, output, 512, 64, verbose=False, **classes)
 
 
+def segment_geo_inference(raster: str, output: str) -> Timed:
+    import torch
+    from geo_inference.geo_inference import GeoInference
+
+    class Scaled(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.network = network("unet")
+
+        def forward(self, image):
+            return self.network(image.float() / 255).softmax(1)
+
+    folder, device = Path(output).parent, "gpu" if torch.cuda.is_available() else "cpu"
+    torch.jit.trace(Scaled().eval(), torch.zeros(1, 3, 512, 512), check_trace=False).save(
+        folder / "unet.pt"
+    )
+    run = GeoInference(str(folder / "unet.pt"), str(folder), device=device, num_classes=5)
+    return lambda: (folder / run(raster, patch_size=512)).replace(output)
+
+
 def segment_fp32(raster: str, output: str) -> Timed:
     """The same tiles and blending, through the plain network."""
     import torch

@@ -106,7 +106,7 @@ class Bench:
         )
         same = (read(mine) == read(theirs))[read(mine) != 255].mean()
         yield (
-            "`segment`, U-Net ResNet34",
+            "`segment`, beside geoai",
             f"{size / ours.seconds:.2f} Mpx/s",
             f"{size / peer.seconds:.2f} Mpx/s",
             peer.seconds / ours.seconds,
@@ -125,6 +125,14 @@ class Bench:
             "ours includes the ONNX export" * (not self.gpu),
         )
         small = self._mosaic(2)
+        rate = 4 * MPX / self._peer("segment_geo_inference", small, theirs).seconds
+        yield (
+            "`segment`, beside geo-inference",
+            f"{size / ours.seconds:.2f} Mpx/s",
+            f"{rate:.2f} Mpx/s",
+            size / ours.seconds / rate,
+            "its overlap is fixed at half a tile",
+        )
         self._ours("segment", small, mine, "unet")
         self._ours("segment_fp32", small, plain)
         same = (read(mine)[0] == np.load(plain))[read(mine)[0] != 255].mean()

@@ -9,7 +9,20 @@ import click
 
 from geodamage import GeodamageError, __version__
 
-from . import crop, evaluate, explain, infer, map, models, options, report, review, spread, train
+from . import (
+    adapt,
+    crop,
+    evaluate,
+    explain,
+    infer,
+    map,
+    models,
+    options,
+    report,
+    review,
+    spread,
+    train,
+)
 
 __all__ = ["cli", "main"]
 
@@ -24,7 +37,7 @@ def cli() -> None:
     """
 
 
-for _module in (crop, evaluate, explain, infer, map, models, report, review, spread, train):
+for _module in (adapt, crop, evaluate, explain, infer, map, models, report, review, spread, train):
     cli.add_command(_module.command)
 
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .pipeline.explaining import explain
     from .pipeline.inference import infer
     from .pipeline.products import report, review, web_map
+    from .pipeline.regrading import adapt
     from .pipeline.scenarios import spread
     from .pipeline.segmenting import segment
     from .pipeline.teaching import train
@@ -40,6 +41,7 @@ __all__ = [
     "ModelError",
     "OptionError",
     "OutputError",
+    "adapt",
     "crop",
     "evaluate",
     "explain",
@@ -55,6 +57,7 @@ __all__ = [
 
 _HOMES = {
     "Assessment": "outputs.assessment",
+    "adapt": "pipeline.regrading",
     "crop": "pipeline.cropping",
     "evaluate": "pipeline.evaluating",
     "explain": "pipeline.explaining",

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 
 __all__ = [
+    "CHANCE_COLUMNS",
     "GRADES",
     "GRADE_COLOURS",
     "NOT_ASSESSED",
@@ -22,6 +23,7 @@ __all__ = [
 ]
 
 GRADES = ("no-damage", "minor-damage", "major-damage", "destroyed")
+CHANCE_COLUMNS = tuple(f"p_{grade.replace('-', '_')}" for grade in GRADES)
 GRADE_COLOURS = ("#2c9be0", "#f0e442", "#ee7f0e", "#b0083c")
 NOT_A_BUILDING, UNSURE = "not-a-building", "unsure"
 VERDICTS = (*GRADES, NOT_A_BUILDING, UNSURE)

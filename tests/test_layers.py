@@ -25,6 +25,7 @@ TABLES = {
     ),
     "quoted commas": "sep=,\nid, Longitude (deg), Latitude (deg),\n"
     '00123, "-122,5", "38,25",\n7, "\u2212122,75", "38,5",\n',
+    "units and totals": "id,lon,lat\n,deg,deg\n00123,-122.5,38.25\n7,-122.75,38.5\nTotal,-245,77",
     "wkt": 'id,WKT\n00123,"POINT (-122.5 38.25)"\n7,POINT Z (-122.75 38.5 9)\n',
     "hemispheres": "id,lng,lat\n00123,122.5 W,38.25°N\n7,122°45'W,38°30'00\"N\n",
     "both pairs": "id,X,Y,Latitude,Longitude\n"

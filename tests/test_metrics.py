@@ -65,6 +65,7 @@ def test_intervals_resample_whole_places():
         None,
         "8,2\n1,9\n",
         ",dry,wet\ndry,8,2\nwet,1,9\n",
+        ",wet,dry,\ndry,2,8,\nwet,9,1,\n",
         "dry;wet\r\n8;2\r\n1;9\r\n",
         "\ufeffdry,8,2\n\nwet,1,9\n",
     ],

@@ -168,7 +168,7 @@ def test_the_sample_corrects_the_count(request, copy_of, outlines):
     folder = copy_of(request.getfixturevalue(outlines))
     desk = Desk(geodamage.Assessment(folder))
     assert correction(desk.assessment) is None
-    for _ in range(48):
+    for _ in range(60):
         state = desk.state("sample")
         desk.finish(state["index"]) if state["kind"] == "cell" else desk.judge(
             state["index"], "destroyed", "sample"

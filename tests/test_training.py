@@ -93,7 +93,12 @@ def test_a_model_trained_on_crop_output_runs_beside_others(burn, chips, run, vis
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in bundled_recipes() if load_recipe(name).kind != "spread"]
+    "name",
+    [
+        name
+        for name in bundled_recipes()
+        if load_recipe(name).kind != "spread" and "polish" not in name
+    ],
 )
 def test_every_recipe_trains_and_runs(name, chips, tiles, tmp_path):
     classify = load_recipe(name).kind == "classify"

@@ -30,17 +30,19 @@ def outlines(
     gsd: float,
     min_area: float,
     max_area: float | None = None,
+    needs_core: bool = False,
 ) -> list[shapely.Polygon]:
     """Return, in pixel coordinates, the buildings of every blob that starts in a block.
 
     `read` gives the class mask for any box. A blob starts at the leftmost pixel of its top row,
     so exactly one block owns it, and that block reads on until it has seen all of it.
+    With `needs_core`, a blob that is all edge is too faint to count.
     """
     least = max(min_area / gsd**2, 1)
     traced = [
         _trace(piece, box, _MIN_HOLE_M2 / gsd**2)
         for box, blob, classes in _blobs(read, block)
-        if np.count_nonzero(blob) >= least
+        if np.count_nonzero(blob) >= least and (not needs_core or CORE in classes[blob])
         for piece in _split(blob, blob & (classes == CORE), gsd)
     ]
     found = regularize(np.array(traced, object)) if traced else np.zeros(0, object)

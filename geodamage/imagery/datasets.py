@@ -15,7 +15,7 @@ from rasterio.vrt import WarpedVRT
 
 from ..errors import ImageryError
 
-__all__ = ["dataset", "display_name", "is_url"]
+__all__ = ["close_datasets", "dataset", "display_name", "is_url"]
 
 _KEPT_OPEN = 8
 _local = threading.local()
@@ -80,3 +80,9 @@ def dataset(path: str, version: str) -> Iterator[Any]:
     handles[path, version] = handle
     while len(handles) > _KEPT_OPEN:
         handles.popitem(last=False)[1].close()
+
+
+def close_datasets() -> None:
+    """Close this thread's handles. Windows cannot move or replace a file that is open."""
+    for handle in vars(_local).pop("handles", {}).values():
+        handle.close()

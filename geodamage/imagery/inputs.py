@@ -24,7 +24,7 @@ Rasters: TypeAlias = Any
 RASTER_SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".jp2", ".img", ".vrt", ".webp")
 MAX_FILES = 1_000_000
 MAX_SIDE = 20_000_000
-_OUTPUT_MARKERS = ("run.json", "manifest.gpkg")
+_OUTPUT_MARKERS = ("run.json", "manifest.gpkg", "scenario.json", "contact-sheet.png")
 
 
 @dataclass(frozen=True)

@@ -48,8 +48,8 @@ def geometry_columns(headings: list[str]) -> dict[str, list[str]]:
 
 def parse_geometry(
     path: Path, columns: dict[str, list[str]], lines: list[int], crs: str | None
-) -> tuple[np.ndarray, str | None, str]:
-    """Return the rows' geometries, their CRS if it is known, and the WKT column used, if any."""
+) -> tuple[np.ndarray, str | None, dict[str, np.ndarray | None]]:
+    """Return the geometries, their CRS if known, and the columns used: numbers, or None for WKT."""
     roles = geometry_columns(list(columns))
     pairs = [pair for pair in (("lon", "lat"), ("x", "y")) if set(pair) <= set(roles)]
     for name in roles.get("wkt", []):
@@ -63,7 +63,7 @@ def parse_geometry(
                     f"{path} line {line}: {cell[:40]!r} under {name} is not WKT; "
                     "correct or empty it."
                 )
-        return geometries, crs, name
+        return geometries, crs, {name: None}
     projected = crs is not None and not pyproj.CRS(crs).is_geographic
     pair = pairs[-1] if projected else pairs[0]
     axes = []
@@ -80,7 +80,11 @@ def parse_geometry(
     xy = np.column_stack(axes)
     points = shapely.points(xy)
     points[~np.isfinite(xy).all(axis=1)] = None
-    return points, crs or (WGS84 if pair[0] == "lon" else None), ""
+    return (
+        points,
+        crs or (WGS84 if pair[0] == "lon" else None),
+        {roles[role][0]: axis for role, axis in zip(pair, axes, strict=True)},
+    )
 
 
 def numbers(path: Path, name: str, cells: list[str], lines: list[int], degrees: bool) -> np.ndarray:

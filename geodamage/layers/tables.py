@@ -21,6 +21,8 @@ __all__ = ["TABLE_SUFFIXES", "read_columns", "read_table"]
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 _HEADER_WITHIN = 50
 _LONGEST_CELL = 2**31 - 1
+_NO_VALUE = re.compile(r"[-`=_]+|[(\[]?(°|deg(rees)?|m|ft|h|m/s)[)\]]?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 IsHeader = Callable[[list[str]], object]
 Rows = Iterable[tuple[int, list[str]]]
 
@@ -31,10 +33,13 @@ def read_table(
     """Read a table with coordinate or WKT columns. Blank rows and titles are not rows."""
     lacking = "coordinate columns; head them longitude and latitude, x and y, or wkt"
     columns, lines = read_columns(path, sheet, encoding, geometry_columns, lacking)
-    geometry, layer_crs, wkt = parse_geometry(path, columns, lines, crs)
-    columns.pop(wkt, None)
-    name = "geometry" if "geometry" not in columns else "geometry_"
-    attributes = {heading: _typed(cells) for heading, cells in columns.items()}
+    geometry, layer_crs, used = parse_geometry(path, columns, lines, crs)
+    name = "geometry" if used.get("geometry", columns.get("geometry")) is None else "geometry_"
+    attributes = {
+        heading: used[heading] if heading in used else _typed(cells)
+        for heading, cells in columns.items()
+        if used.get(heading, cells) is not None
+    }
     return gpd.GeoDataFrame({**attributes, name: geometry}, geometry=name, crs=layer_crs)
 
 
@@ -52,11 +57,7 @@ def read_columns(
     if found is None:
         raise LayerError(f"{path} has no {lacking}.")
     header_line, header = found
-    body = [
-        (n, row)
-        for n, row in rows
-        if n > header_line and any(map(str.strip, row)) and row != header
-    ]
+    body = [(n, row) for n, row in rows if n > header_line and row != header and _is_record(row)]
     for line, row in body:
         if any(map(str.strip, row[len(header) :])):
             raise LayerError(
@@ -70,6 +71,16 @@ def read_columns(
             name = heading.strip() or f"column_{index + 1}"
             columns[f"{name}_{index + 1}" if name in columns else name] = cells
     return columns, [line for line, _ in body]
+
+
+def _is_record(row: list[str]) -> bool:
+    """Tell a record from a blank row, a row of units or rules, and a row of totals."""
+    cells = [cell.strip() for cell in row if cell.strip()]
+    if all(map(_NO_VALUE.fullmatch, cells)):
+        return False
+    return not (
+        _TOTAL.fullmatch(cells[0]) and not any(re.search(r"[^\W\d]", cell) for cell in cells[1:])
+    )
 
 
 def _header(rows: Rows, is_header: IsHeader) -> tuple[int, list[str]] | None:

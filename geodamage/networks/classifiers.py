@@ -5,6 +5,7 @@ Input channels 0-2 are the later image, 3 the focus mask, and 4-6, if present, t
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -38,7 +39,13 @@ class Grader(nn.Module):
     """
 
     def __init__(
-        self, classes: int, pretrained: bool, encoder: str, stride: int = 16, **_: Any
+        self,
+        classes: int,
+        pretrained: bool,
+        encoder: str,
+        stride: int = 16,
+        adapted: bool = False,
+        **_: Any,
     ) -> None:
         super().__init__()
         self.strides = (stride // 2, stride)
@@ -47,9 +54,10 @@ class Grader(nn.Module):
         self.norm = nn.BatchNorm1d(width)
         self.post_head = _head(width, 128, classes, 0.3)
         self.pair_head = _head(3 * width, 128, classes, 0.3)
+        bases = ("post", "pre-post") if adapted else ()
+        self.corrections = nn.ModuleDict({basis: nn.Linear(width, classes) for basis in bases})
 
-    def heads(self, chips: torch.Tensor) -> list[torch.Tensor]:
-        """Return logits from the later image alone and, given both dates, from the pair."""
+    def _features(self, chips: torch.Tensor) -> Sequence[torch.Tensor]:
         dates = _dates(chips)
         levels = self.encoder(_batched(dates))
         focus = torch.cat([chips[:, 3:4]] * len(dates))
@@ -57,12 +65,28 @@ class Grader(nn.Module):
         for level, stride in zip(levels, self.strides, strict=True):
             weight = F.avg_pool2d(focus, stride) + 1e-3
             pooled.append((level * weight).mean((2, 3)) / weight.mean((2, 3)))
-        features = self.norm(torch.cat(pooled, 1))
-        if len(dates) == 1:
-            return [self.post_head(features)]
-        post, pre = features.chunk(2)
-        alone = self.post_head(post)
-        return [alone, alone + self.pair_head(torch.cat([post, pre, (post - pre).abs()], 1))]
+        features: torch.Tensor = self.norm(torch.cat(pooled, 1))
+        return [features] if len(dates) == 1 else features.chunk(2)
+
+    def _logits(self, post: torch.Tensor, pre: torch.Tensor | None = None) -> list[torch.Tensor]:
+        heads = [self.post_head(post)]
+        if pre is not None:
+            heads.append(heads[0] + self.pair_head(torch.cat([post, pre, (post - pre).abs()], 1)))
+        if len(self.corrections):
+            return [
+                head + fix(post)
+                for head, fix in zip(heads, self.corrections.values(), strict=False)
+            ]
+        return heads
+
+    def heads(self, chips: torch.Tensor) -> list[torch.Tensor]:
+        """Return logits from the later image alone and, given both dates, from the pair."""
+        return self._logits(*self._features(chips))
+
+    def with_features(self, chips: torch.Tensor) -> torch.Tensor:
+        """Return the logits, then the later image's features, on which corrections are fitted."""
+        features = self._features(chips)
+        return torch.cat([self._logits(*features)[-1], features[0]], 1)
 
     def forward(self, chips: torch.Tensor) -> torch.Tensor:
         return self.heads(chips)[-1]

@@ -86,15 +86,12 @@ class TorchRuntime:
             if device.type != "cuda":
                 with lock:
                     return probabilities(network(pixels.to(device))).contiguous().cpu().numpy()
-            # Only queueing holds the lock, so one thread's copies overlap another's kernels.
-            pixels = pixels.pin_memory()
-            stream = torch.cuda.Stream(device)
-            with torch.cuda.stream(stream):
-                pixels = pixels.to(device, non_blocking=True)
-                stream.synchronize()
-                with lock:
-                    result = probabilities(network(pixels).float()).contiguous()
-                    stream.synchronize()
-                host = torch.empty(result.shape, pin_memory=True).copy_(result, non_blocking=True)
-            stream.synchronize()
+            # Only queueing holds the lock, so the card always has another thread's batch waiting.
+            pixels, done = pixels.pin_memory(), torch.cuda.Event()
+            with lock, torch.cuda.device(device):
+                result = probabilities(network(pixels.to(device, non_blocking=True)).float())
+                host = torch.empty(result.shape, pin_memory=True)
+                host.copy_(result.contiguous(), non_blocking=True)
+                done.record()
+            done.synchronize()
             return host.numpy()

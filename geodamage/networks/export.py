@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import io
-import json
 import logging
 import warnings
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,11 +23,13 @@ log = logging.getLogger(__name__)
 
 
 class _Probabilities(torch.nn.Module):
-    def __init__(self, network: torch.nn.Module, temperature: float) -> None:
+    def __init__(self, network: Any, temperature: float, features: bool) -> None:
         super().__init__()
-        self.network, self.temperature = network, temperature
+        self.network, self.temperature, self.features = network, temperature, features
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        if self.features:
+            return torch.as_tensor(self.network.body.with_features(self.network.normalize(pixels)))
         logits = self.network(pixels)
         if self.temperature != 1:
             logits = logits / self.temperature
@@ -44,9 +45,13 @@ def to_onnx(
     shape: tuple[int, int, int, int],
     any_size: bool,
     temperature: float = 1.0,
+    features: bool = False,
 ) -> bytes:
-    """Return a graph from uint8 `pixels` to `probabilities`, or nothing if none matches torch."""
-    module, graph = _Probabilities(network, temperature).eval(), io.BytesIO()
+    """Return a graph from uint8 `pixels` to `probabilities`, or nothing if none matches torch.
+
+    With `features`, the output is instead a grader's logits followed by its features.
+    """
+    module, graph = _Probabilities(network, temperature, features).eval(), io.BytesIO()
     rng = np.random.default_rng(0)
     example = rng.integers(0, 256, shape, np.uint8)
     # The check has another shape, to catch any size that tracing took for a constant.
@@ -67,7 +72,7 @@ def to_onnx(
                 dynamo=False,
             )
             expected = module(torch.from_numpy(check)).numpy()
-        np.testing.assert_allclose(OnnxRuntime(graph.getvalue())(check), expected, atol=2e-3)
+        np.testing.assert_allclose(OnnxRuntime(graph.getvalue())(check), expected, 1e-3, 2e-3)
     except Exception as error:  # Any network may come here, and torch can still run it.
         log.debug("Staying with torch, as ONNX export failed: %s", error)
         return b""
@@ -101,7 +106,7 @@ def export_model(model: Model, path: Path, overwrite: bool) -> list[Path]:
                 f"{card.name} has operations that ONNX lacks; run with -v to see which."
             )
         message = onnx.load_from_string(graph)
-        onnx.helper.set_model_props(message, {"geodamage": json.dumps(asdict(card))})
+        onnx.helper.set_model_props(message, card.as_metadata())
         with new_file(target, overwrite) as draft:
             onnx.save(message, draft, "protobuf")
     return paths

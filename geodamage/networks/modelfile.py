@@ -83,6 +83,14 @@ class Card:
         ):
             raise ModelError(f"{self.name} needs one colour a class, written as #rrggbb.")
 
+    def as_metadata(self) -> dict[str, str]:
+        return {"geodamage": json.dumps({"format": FORMAT, **asdict(self)})}
+
+    @property
+    def marks_cores(self) -> bool:
+        """Whether this is a footprint model that tells a roof's core from its edge."""
+        return self.task == "footprints" and len(self.classes) > 2
+
     @property
     def building_classes(self) -> list[int]:
         """The classes of a segmentation model that are buildings, told by their names."""
@@ -191,4 +199,4 @@ def serialize(card: Card, weights: dict[str, torch.Tensor]) -> bytes:
         key: (value.half() if value.ndim == 4 else value).cpu().contiguous().clone()
         for key, value in weights.items()
     }
-    return save(tensors, {"geodamage": json.dumps({"format": FORMAT, **asdict(card)})})
+    return save(tensors, card.as_metadata())

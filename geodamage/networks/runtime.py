@@ -21,7 +21,15 @@ from ..errors import OutputError
 from ..files import new_file
 from .modelfile import Model
 
-__all__ = ["OnnxRuntime", "Runtime", "device_for", "input_shape", "runtime_for", "tempered"]
+__all__ = [
+    "OnnxRuntime",
+    "Runtime",
+    "device_for",
+    "features_runtime",
+    "input_shape",
+    "runtime_for",
+    "tempered",
+]
 
 _loaded: dict[tuple[str, str, str], Runtime] = {}
 _lock = threading.Lock()
@@ -106,10 +114,20 @@ def runtime_for(model: Model, device: str = "auto", basis: str = "post") -> Runt
         return _loaded[key]
 
 
-def _cached_graph(model: Model, basis: str) -> bytes:
+def features_runtime(model: Model, basis: str) -> Runtime:
+    """Return a runtime, on the CPU, for a grader's logits followed by its features."""
+    key = model.sha256, "features", basis
+    with _lock:
+        if key not in _loaded:
+            _loaded[key] = OnnxRuntime(_cached_graph(model, basis, features=True))
+        return _loaded[key]
+
+
+def _cached_graph(model: Model, basis: str, features: bool = False) -> bytes:
     """Return the model's ONNX graph, exported on first use, or nothing if it cannot be."""
     path = Path(
-        platformdirs.user_cache_dir("geodamage"), f"{model.sha256[:32]}-{basis}-{__version__}.graph"
+        platformdirs.user_cache_dir("geodamage"),
+        f"{model.sha256[:32]}-{basis}{'-features' * features}-{__version__}.graph",
     )
     with suppress(OSError):
         stored = path.read_bytes()
@@ -118,7 +136,7 @@ def _cached_graph(model: Model, basis: str) -> bytes:
     from .export import to_onnx
 
     graph = to_onnx(
-        model.network(), input_shape(model, basis), any_size=model.card.kind == "segment"
+        model.network(), input_shape(model, basis), model.card.kind == "segment", features=features
     )
     with suppress(OutputError), new_file(path) as draft:
         draft.write_bytes(hashlib.sha256(graph).digest() + graph)

@@ -179,10 +179,9 @@ class Assessment:
             connection.execute(_SYNCED)
             connection.executemany("REPLACE INTO geodamage_synced VALUES (?, ?)", rows)
             connection.execute(
-                "UPDATE buildings SET final_damage = (SELECT final_damage FROM geodamage_synced s "(
-                    "WHERE s.building_id = buildings.building_id) WHERE building_id IN (SELECT "
-                    "value FROM json_each(?))"
-                ),
+                "UPDATE buildings SET final_damage = (SELECT final_damage FROM geodamage_synced s "
+                "WHERE s.building_id = buildings.building_id) "
+                "WHERE building_id IN (SELECT value FROM json_each(?))",
                 (json.dumps([number for number, _ in rows]),),
             )
 
@@ -236,7 +235,7 @@ class Assessment:
         return shown
 
     def store_shifts(self, shifts: np.ndarray) -> None:
-        """Record each building's step, in model pixels, to the later image and on to the earlier."""
+        """Record each building's step, in model pixels, to the later image, then the earlier."""
         with database(self.folder / "buildings.gpkg") as connection:
             connection.execute(
                 "CREATE TABLE geodamage_shifts (building_id INTEGER PRIMARY KEY, post_x, post_y, "

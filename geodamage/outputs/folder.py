@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from ..errors import GeodamageError, OutputError
 from ..files import refuse_existing, writing
+from ..imagery.datasets import close_datasets
 
 __all__ = ["Draft", "check_folder", "draft_folder"]
 
@@ -74,7 +75,10 @@ def draft_folder(output: Path, names: Iterable[str], overwrite: bool) -> Iterato
             shutil.rmtree(draft.files, ignore_errors=True)
             draft.files.mkdir()
             draft.scratch.mkdir(exist_ok=True)
-            yield draft
+            try:
+                yield draft
+            finally:
+                close_datasets()
             check_folder(output, names, overwrite)
             _publish(draft.files, output, work / "old", names)
             finished = True

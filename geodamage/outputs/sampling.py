@@ -24,7 +24,7 @@ __all__ = [
 ]
 
 CELL_M = 80
-MIN_SAMPLE = 5
+MIN_SAMPLE = 10
 _SEED = 0
 
 

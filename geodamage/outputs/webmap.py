@@ -132,6 +132,8 @@ def _page(
                 "legend": [*zip(legend["classes"], legend["colours"], strict=True)][1:] * own,
             }
         )
+    # A page travels, and the folders on the analyst's disk are nobody's business.
+    file_names = assessment.rows["source"].astype("string").str.replace(r".*[/\\]", "", regex=True)
     colours = {**assessment.legend, NOT_ASSESSED: NOT_ASSESSED_COLOUR, NOT_A_BUILDING: "#ffffff"}
     data = {
         **frame.describe(),
@@ -159,7 +161,7 @@ def _page(
         else f"{assessment.task}_confidence",
         "reviewed": np.flatnonzero(assessment.verdicts.verdict.notna()).tolist(),
         "shapes": shapes_data(shapes, grid.crs, frame.grid),
-        "columns": columns_data(assessment.rows),
+        "columns": columns_data(assessment.rows.assign(source=file_names)),
         "reasons": REASONS,
         "atLeast": is_lower_bound(assessment),
         "notes": caveats(assessment),

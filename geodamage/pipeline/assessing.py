@@ -31,7 +31,7 @@ from ..palette import NOT_ASSESSED, NOT_ASSESSED_COLOUR
 from .classes import ClassifyJob, Findings, from_classifier, from_mask
 from .detection import SizeFilter, find_buildings
 from .masks import Mask, SegmentJob, Tiles, run_segmentation
-from .rasters import Canvas
+from .rasters import Canvas, mask_figures
 from .stages import Runner
 from .survey import Models, check_pre, view_for
 from .table import Buildings, building_table
@@ -265,14 +265,8 @@ class Job:
                 )
                 values = findings[task].classes % (len(card.classes) + 1) + 1
                 counts = canvas.write_buildings(folder / name, legend, shapes, values)
-            areas = (counts * view.grid.gsd**2).round(1).tolist() if self.has_scale else None
-            shares = (counts / max(counts.sum(), 1)).round(5).tolist()
-            legends[task] = {
-                "classes": legend.names,
-                "colours": legend.colours,
-                "shares": shares,
-                "areas_m2": areas,
-            }
+            figures = mask_figures(counts, view.grid.gsd if self.has_scale else None)
+            legends[task] = {"classes": legend.names, "colours": legend.colours, **figures}
         return legends
 
     def _record(

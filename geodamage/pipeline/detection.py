@@ -39,7 +39,12 @@ def _outlines(mask: Mask, card: Card, size: SizeFilter, workers: int) -> np.ndar
 
     def trace(block: Box) -> list[shapely.Polygon]:
         return footprints.outlines(
-            read, block.clipped(mask.grid.box), mask.grid.gsd, size.smallest, size.largest
+            read,
+            block.clipped(mask.grid.box),
+            mask.grid.gsd,
+            size.smallest,
+            size.largest,
+            card.marks_cores,
         )
 
     blocks = mask.cells(_BLOCK)

@@ -100,6 +100,8 @@ def infer(
             folder / name for name in unique_names([Path(scene.name).stem for scene in scenes])
         ]
         check_folder(folder, Photos.FILES, overwrite)
+        for scene in scenes:
+            scene.sources[0].survey()  # A truncated photo stops the run before any is written.
     inputs = [source.path for scene in filter(None, (*scenes, earlier)) for source in scene.sources]
     names = [
         [*FILES, *job.mask_names, *earlier_files(place)]

@@ -19,7 +19,7 @@ from ..tiling import NODATA
 from .classes import BLOCK
 from .masks import Mask, inside
 
-__all__ = ["Canvas"]
+__all__ = ["Canvas", "mask_figures", "paint"]
 
 
 @dataclass(frozen=True)
@@ -59,19 +59,11 @@ class Canvas:
         """Paint buildings, in pixel coordinates, over 0 for imagery and nodata for none."""
         tree = shapely.STRtree(buildings)
 
-        def paint(cell: Box) -> np.ndarray:
-            canvas = self._clip(
-                np.where(self._valid(cell, tree), np.uint8(0), np.uint8(NODATA)), cell
-            )
-            here = tree.query(shapely.box(*cell.bounds))
-            # Small shapes go on last, so that none vanishes under a larger one.
-            here = here[np.lexsort((here, -shapely.area(buildings[here])))]
-            if len(here):
-                shapes = zip(_as_json(buildings[here]), values[here].tolist(), strict=True)
-                rasterize(shapes, out=canvas, transform=Affine.translation(cell.col, cell.row))
-            return canvas
+        def read(cell: Box) -> np.ndarray:
+            ground = np.where(self._valid(cell, tree), np.uint8(0), np.uint8(NODATA))
+            return paint(self._clip(ground, cell), cell, tree, values)
 
-        return self._write(path, legend, self.view.blocks(TILE), paint)
+        return self._write(path, legend, self.view.blocks(TILE), read)
 
     def _valid(self, cell: Box, tree: shapely.STRtree) -> np.ndarray:
         if self.mask is not None:
@@ -81,6 +73,24 @@ class Canvas:
         # Far from any building the imagery is never read, and the files' extents stand in for it.
         extents = self.view.outlines[self.view.sources_at(shapely.box(*cell.bounds))]
         return inside(shapely.union_all(extents), cell)
+
+
+def paint(
+    canvas: np.ndarray, cell: Box, buildings: shapely.STRtree, values: np.ndarray
+) -> np.ndarray:
+    """Paint buildings onto a cell. Small ones go on last, so none vanishes under a larger one."""
+    here = buildings.query(shapely.box(*cell.bounds))
+    here = here[np.lexsort((here, -shapely.area(buildings.geometries[here])))]
+    if len(here):
+        shapes = zip(_as_json(buildings.geometries[here]), values[here].tolist(), strict=True)
+        rasterize(shapes, out=canvas, transform=Affine.translation(cell.col, cell.row))
+    return canvas
+
+
+def mask_figures(counts: np.ndarray, gsd: float | None) -> dict[str, list[float] | None]:
+    """Return each class's share of a mask and, if the scale is known, its area."""
+    areas = (counts * gsd**2).round(1).tolist() if gsd else None
+    return {"shares": (counts / max(counts.sum(), 1)).round(5).tolist(), "areas_m2": areas}
 
 
 def _as_json(geometries: np.ndarray) -> list[dict[str, object]]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import geopandas as gpd
 import numpy as np
@@ -14,10 +16,10 @@ from ..grading import MIN_COVERAGE
 from ..imagery import Scene, View
 from ..layers import lacks_geometry, without_collisions
 from ..networks import Model
-from ..palette import GRADES
+from ..palette import CHANCE_COLUMNS, GRADES
 from .classes import Findings
 
-__all__ = ["Buildings", "building_table"]
+__all__ = ["Buildings", "building_table", "grade_columns"]
 
 
 @dataclass
@@ -37,8 +39,14 @@ def _text(values: np.ndarray) -> pd.Series:
     return pd.Series(values, dtype="string")
 
 
-def _labels(model: Model, found: Findings) -> pd.Series:
-    return _text(np.array([*model.card.classes, None], object)[found.classes])
+def _labels(classes: Sequence[str], found: Findings) -> pd.Series:
+    return _text(np.array([*classes, None], object)[found.classes])
+
+
+def grade_columns(found: Findings) -> dict[str, Any]:
+    chances = found.probabilities.round(6)
+    by_grade = {column: chances[:, index] for index, column in enumerate(CHANCE_COLUMNS)}
+    return {"damage": _labels(GRADES, found), "confidence": chances.max(axis=1), **by_grade}
 
 
 def _statuses(
@@ -75,15 +83,13 @@ def building_table(
     """Return a row a building. `view` is the imagery as the `lead` model saw it."""
     main = next(found for model, found in findings if model is lead)
     status, count = _statuses(buildings, scene, view, main, lead), len(buildings.geometry)
-    graded = lead.card.task == "damage"
-    chances = main.probabilities.round(6) if graded else np.full((count, len(GRADES)), np.nan)
-    damage = _labels(lead, main) if graded else _text(np.full(count, None))
+    grades = grade_columns(
+        main if lead.card.task == "damage" else Findings.blank(count, len(GRADES))
+    )
     columns = {
         "building_id": np.arange(1, count + 1),
         "status": _text(status),
-        "damage": damage,
-        "confidence": chances.max(axis=1),
-        **{f"p_{grade.replace('-', '_')}": chances[:, index] for index, grade in enumerate(GRADES)},
+        **grades,
         "area_m2": area_m2(
             buildings.shapes, scene.grid.crs, scene.grid.unit if has_scale else None
         ).round(2),
@@ -96,7 +102,7 @@ def building_table(
         "source": _text(
             np.array([None, *(source.name for source in view.scene.sources)], object)[main.origin]
         ),
-        "final_damage": damage,
+        "final_damage": grades["damage"],
     }
     if aligned:
         metres = np.linalg.norm([main.shift, main.drift], axis=2).max(axis=0) * view.grid.gsd
@@ -104,7 +110,7 @@ def building_table(
     for model, found in findings:
         task = model.card.task
         if task not in ("damage", "footprints"):
-            columns[task] = _labels(model, found)
+            columns[task] = _labels(model.card.classes, found)
             columns[f"{task}_confidence"] = found.probabilities.max(axis=1).round(6)
         if task == "flood" and model.card.building_classes:
             columns["flooded"] = columns[task].str.startswith("flooded")

@@ -16,11 +16,11 @@ from ..grid import Box
 from ..imagery import Source
 from ..imagery.datasets import dataset
 from ..layers.places import places
-from ..palette import GRADES
+from ..palette import CHANCE_COLUMNS, GRADES
 from . import metrics
 from .results import Section, Tally, classified
 
-__all__ = ["against_truth", "mask_against_mask", "saved_matrix"]
+__all__ = ["against_truth", "mask_against_mask", "match_buildings", "saved_matrix"]
 
 _POINT_REACH_M = 5.0
 _PLACE_M = 25.0
@@ -28,7 +28,7 @@ _CELL = 1024
 _NONE = 255
 
 
-def _match(truth: np.ndarray, found: np.ndarray) -> np.ndarray:
+def match_buildings(truth: np.ndarray, found: np.ndarray) -> np.ndarray:
     """Pair outlines by overlap, and a point with what it lies on or just beside."""
     pairs = shapely.STRtree(found).query(truth, "dwithin", _POINT_REACH_M)
     first, second = truth[pairs[0]], found[pairs[1]]
@@ -68,12 +68,12 @@ def against_truth(
     classes: list[str],
 ) -> Section:
     """Score a model's grades. Shapes are in metres, and `labels` index `classes`, or are -1."""
-    chances = buildings[[f"p_{grade.replace('-', '_')}" for grade in GRADES]].to_numpy(float)
+    chances = buildings[list(CHANCE_COLUMNS)].to_numpy(float)
     if len(classes) == 2:
         chances = np.column_stack([chances[:, 0], chances[:, 1:].sum(axis=1)])
     graded = np.isfinite(chances[:, 0])
     called = np.where(graded, np.nan_to_num(chances).argmax(axis=1), -1)
-    first, second = _match(truth, found)
+    first, second = match_buildings(truth, found)
     scored = (labels[first] >= 0) & graded[second]
     if not scored.any():
         raise DatasetError(
@@ -183,33 +183,18 @@ def saved_matrix(path: Path, encoding: str | None) -> Section:
                 values = next(iter(values["sections"].values())) if "sections" in values else values
                 names, values = values.get("classes", []), values["confusion"]
         else:
-            table = pd.read_csv(
-                path,
-                header=None,
-                sep=None,
-                engine="python",
-                dtype=str,
-                encoding=encoding or "utf-8-sig",
-            ).dropna(how="all")
-            corner, top = table.iloc[0, 0], table.iloc[0]
-            if len(table) > table.shape[1]:
-                names, table = top.tolist(), table.iloc[1:]
-            elif not str(corner).strip().isdigit():
-                table = table.set_index(0)
-                names, table = (
-                    table.index[-table.shape[1] :].tolist(),
-                    table.iloc[-table.shape[1] :],
-                )
-            values = table
+            names, values = _matrix_table(path, encoding)
         matrix = np.asarray(values, float)
         if (
             matrix.ndim != 2
             or len(matrix) != matrix.shape[1]
-            or not (matrix >= 0).all()
+            or not ((matrix >= 0) & np.isfinite(matrix)).all()
             or (matrix % 1).any()
             or not matrix.any()
         ):
             raise ValueError
+    except DatasetError:
+        raise
     except Exception:  # Each library has its own errors for a file that is something else.
         raise DatasetError(
             f"{path} is not a square matrix of whole counts; "
@@ -226,3 +211,25 @@ def saved_matrix(path: Path, encoding: str | None) -> Section:
         [Tally(matrix.astype(np.int64))],
         background=classes[0].lower() in ("0", "background"),
     )
+
+
+def _matrix_table(path: Path, encoding: str | None) -> tuple[list[str], pd.DataFrame]:
+    table = pd.read_csv(
+        path, header=None, sep=None, engine="python", dtype=str, encoding=encoding or "utf-8-sig"
+    )
+    table = table.dropna(how="all").dropna(how="all", axis=1).apply(lambda cells: cells.str.strip())
+    names = []
+    if len(table) > table.shape[1]:
+        names, table = table.iloc[0].tolist(), table.iloc[1:]
+    elif not str(table.iloc[0, 0])[0].isdigit():
+        table = table.set_index(table.columns[0])
+        if len(table) > table.shape[1]:
+            # Columns are matched to rows by name, whatever their order.
+            table = table.set_axis(table.iloc[0], axis=1).iloc[1:]
+            table = table[table.index] if set(table.columns) == set(table.index) else table
+        names = table.index.tolist()
+    if table.stack().str.fullmatch(r"\d{1,3}\.\d{3}").any():
+        raise DatasetError(
+            f"{path} has counts such as 8.000; save it without thousands separators."
+        )
+    return names, table

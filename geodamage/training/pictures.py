@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 from rasterio.features import rasterize
 
-from .. import footprints, tiling
+from .. import alignment, footprints, grading, tiling, windows
 from ..errors import DatasetError
 from ..grid import Box
 from ..networks import Card
@@ -72,7 +72,9 @@ def _target(sample: Sample, loaded: Loaded, card: Card) -> np.ndarray:
 class Pictures:
     """The images of some samples at a model's scale. Footprints are learnt from both dates."""
 
-    def __init__(self, samples: Sequence[Sample], card: Card, workers: int) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], card: Card, workers: int, align: bool = False
+    ) -> None:
         self.card, self.cache = card, Cache()
         both = card.task == "footprints"
         jobs = [
@@ -81,6 +83,8 @@ class Pictures:
 
         def read(job: tuple[Sample, bool]) -> tuple[Loaded, np.ndarray]:
             loaded = load(job[0], card.gsd, job[1])
+            if align and job[0].pre and not job[1]:
+                _align_outlines(loaded, load(job[0], card.gsd, earlier=True))
             return loaded, _target(job[0], loaded, card)
 
         self.pictures = []
@@ -113,7 +117,10 @@ class Pictures:
             return classes
 
         outlines = np.array(
-            footprints.outlines(read, whole, picture.gsd, footprints.MIN_AREA_M2), object
+            footprints.outlines(
+                read, whole, picture.gsd, footprints.MIN_AREA_M2, None, self.card.marks_cores
+            ),
+            object,
         )
         covered = (
             rasterize(outlines, whole.shape, dtype="uint8")
@@ -125,6 +132,17 @@ class Pictures:
             return matrix, np.zeros(3, int)
         matched = metrics.match_outlines(picture.outlines, outlines).shape[1]
         return matrix, np.array([matched, len(picture.outlines), len(outlines)])
+
+
+def _align_outlines(later: Loaded, earlier: Loaded) -> None:
+    """Move outlines that were drawn on the earlier image to where the later one shows them."""
+    if later.features is not None and len(later.features):
+        places, both = (
+            np.nan_to_num(windows.centres(later.features)[0]),
+            earlier.valid & later.valid,
+        )
+        shifts = alignment.between_images(earlier.rgb, later.rgb, both, places, later.grid.gsd)
+        later.features = grading.moved(later.features, shifts)
 
 
 def _seen(loaded: Loaded) -> np.ndarray:

@@ -60,6 +60,8 @@ class Recipe:
     as_points: float = 0.0
     obscured: float = 0.0
     augment: Augment = Augment()
+    start_from: str = ""
+    align_labels: bool = False
     epochs: int = 20
     samples: int = 0
     batch_size: int = 32

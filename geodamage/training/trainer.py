@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from .. import __version__
-from ..errors import DatasetError
+from ..errors import DatasetError, ModelError
 from ..files import new_file
 from ..networks import Card, Model, load_model
 from ..networks.architectures import build
@@ -89,6 +89,19 @@ def _card(recipe: Recipe, samples: Sequence[Sample]) -> Card:
     )
 
 
+def _start(recipe: Recipe, card: Card) -> torch.nn.Module:
+    """Return a new network, or the one that the recipe goes on from."""
+    if not recipe.start_from:
+        return build(card, pretrained=True)
+    earlier = load_model(recipe.start_from)
+    if (earlier.card.network, earlier.card.classes) != (card.network, card.classes):
+        raise ModelError(
+            f"{earlier.path} has another network or classes than the recipe; start from one that matches."
+        )
+    card.training["places"] = earlier.card.training.get("places", [])
+    return earlier.network()
+
+
 def _fingerprint(recipe: Recipe, samples: Sequence[Sample]) -> str:
     files = [
         (path.name, path.stat().st_size, path.stat().st_mtime_ns, sample.split, sample.labels)
@@ -138,7 +151,9 @@ def train_model(
             )
     else:
         task = Segmentation(
-            Pictures(parts[0], card, workers), Pictures(parts[1], card, workers), recipe
+            Pictures(parts[0], card, workers, recipe.align_labels),
+            Pictures(parts[1], card, workers),
+            recipe,
         )
     if np.count_nonzero(task.counts) < 2:
         raise DatasetError(
@@ -154,14 +169,16 @@ def train_model(
 
         network = fit_neighbours(task.training, card)
     else:
-        network = build(card, pretrained=True)
+        network = _start(recipe, card)
         history = fit(
             network, task, recipe, device, workers, checkpoint, _fingerprint(recipe, samples)
         )
     if isinstance(task, Classification):
         card.temperature = task.temperatures(TorchRuntime(network, [device]))
         card.familiar = task.training.familiar()
-    card.training["places"] = sorted({sample.place for sample in samples})
+    card.training["places"] = sorted(
+        {*card.training.get("places", ()), *(s.place for s in samples)}
+    )
     card.training["class_counts"] = [int(count) for count in task.counts]
     return save_trained(card, network, recipe, history, path, finish)
 

@@ -1,0 +1,65 @@
+"""Fits a linear correction to a grader's logits from a few labels of one event."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+__all__ = ["Correction", "cross_validated", "fit"]
+
+_COMPONENTS = 32
+_PRIOR_SPREAD = 1.0
+"""How far, in logits, features and the bias are each expected to move a building's grade."""
+_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Correction:
+    weight: np.ndarray
+    bias: np.ndarray
+
+    def __call__(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:
+        return np.asarray(softmax(logits + features @ self.weight.T + self.bias, axis=1))
+
+
+def fit(logits: np.ndarray, features: np.ndarray, allowed: np.ndarray) -> Correction:
+    """Return the most probable correction. `allowed` marks the grades that fit each label."""
+    centre = features.mean(axis=0)
+    axes = np.linalg.svd(features[:: len(features) // 1000 + 1] - centre, full_matrices=False)[2][
+        :_COMPONENTS
+    ]
+    points = (features - centre) @ axes.T
+    scale = max(float(np.sqrt(np.square(points).sum(axis=1).mean())), 1e-6)
+    inputs = np.column_stack([points / scale, np.ones(len(points))])
+
+    def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = log_softmax(logits + inputs @ flat.reshape(inputs.shape[1], -1), axis=1)
+        fitting = np.exp(logs) * allowed + 1e-12 * allowed
+        chance = fitting.sum(axis=1, keepdims=True)
+        gradient = inputs.T @ (np.exp(logs) - fitting / chance)
+        return flat @ flat / 2 / _PRIOR_SPREAD**2 - np.log(
+            chance
+        ).sum(), gradient.ravel() + flat / _PRIOR_SPREAD**2
+
+    best = minimize(
+        cost, np.zeros(inputs.shape[1] * logits.shape[1]), jac=True, method="L-BFGS-B"
+    ).x
+    best = best.reshape(inputs.shape[1], -1)
+    weight = best[:-1].T @ axes / scale
+    return Correction(weight, best[-1] - weight @ centre)
+
+
+def cross_validated(
+    logits: np.ndarray, features: np.ndarray, allowed: np.ndarray, places: np.ndarray
+) -> np.ndarray:
+    """Return each label's probabilities from a correction that saw no label of its place."""
+    folds, result = np.unique(places, return_inverse=True)[1] % _FOLDS, softmax(logits, axis=1)
+    for held in (folds == fold for fold in np.unique(folds)):
+        if not held.all():
+            result[held] = fit(logits[~held], features[~held], allowed[~held])(
+                logits[held], features[held]
+            )
+    return np.asarray(result)
