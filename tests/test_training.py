@@ -270,6 +270,12 @@ def test_one_raster_with_outlines_is_a_data_set(tmp_path):
     assert (
         len(model.card.training["places"]) == 9 and min(model.card.training["class_counts"]) > 5000
     )
+    settings = {"start_from": "footprints", "samples": 12, "tile": 64}
+    (polished,) = geodamage.train(
+        "footprints-polish", "site.tif", epochs=1, lr=1e-5, settings=settings, output="next"
+    ).models
+    scores = [m.card.training["history"][0]["val_score"] for m in (model, polished)]
+    assert scores[0] < 0.3 < scores[1]
 
 
 @pytest.mark.parametrize(

@@ -173,8 +173,9 @@ class Source:
         if self.palette or self.fills:
             return data, valid
         colour = self.colour(data)
-        flat = np.logical_or(*radiometry.blank(colour)) & valid
-        if flat.any() and cv2.erode(flat.view(np.uint8), np.ones((5, 5), np.uint8)).any():
+        # Every other row is enough to notice fill, and most reads have none.
+        flat = np.logical_or(*radiometry.blank(colour[:, ::2])) & valid[::2]
+        if flat.any() and cv2.erode(flat.view(np.uint8), np.ones((3, 5), np.uint8)).any():
             fill = self.survey().collar
             rows = np.linspace(box.row, box.bounds[3], shape[0], endpoint=False)
             cols = np.linspace(box.col, box.bounds[2], shape[1], endpoint=False)

@@ -92,7 +92,13 @@ def cut_batch(job: ChipJob, places: list[shapely.Geometry | Box]) -> Arrays:
             )
         index = job.post.index_of(chip.source)
         result[f"{number}"] = np.array(
-            [index, cut.valid.mean(), chip.grid.width, chip.grid.height, *chip.grid.transform[:6]]
+            [
+                index,
+                np.count_nonzero(cut.valid) / cut.valid.size,
+                chip.grid.width,
+                chip.grid.height,
+                *chip.grid.transform[:6],
+            ]
         )
         for kind, parts in files.items():
             result |= {
