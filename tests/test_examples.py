@@ -17,7 +17,7 @@ EXPECTED = {
 )
 def test_the_examples_run(script, tmp_path, monkeypatch, capsys):
     photos = [
-        save(tmp_path / f"{n}.png", read(AFTER)[:, :96, n : n + 128], None, None, driver="PNG")
+        save(tmp_path / f"{n}.png", read(AFTER)[:, :240, n : n + 320], None, None, driver="PNG")
         for n in (0, 99)
     ]
     monkeypatch.setattr(sys, "argv", [str(script), *map(str, photos * ("flood" in script.name))])

@@ -252,7 +252,7 @@ def test_aoi(detected):
 
 def test_an_image_with_no_buildings_gives_an_empty_assessment(tmp_path, run):
     assert "0 buildings" in run(
-        "infer", save(tmp_path / "a.tif", read(AFTER)[:, 225:260, 600:700]), "-o", "out"
+        "infer", save(tmp_path / "a.tif", read(AFTER)[:, 390:430, 600:700]), "-o", "out"
     )
     assert (
         list(stored(tmp_path / "out").columns) == [*COLUMNS, "geometry"]

@@ -9,7 +9,7 @@ __all__ = ["BACKGROUND", "CORE", "EDGE", "decide", "targets"]
 
 BACKGROUND, CORE, EDGE = 0, 1, 2
 _BUILDING_ABOVE = 0.5
-_CORE_ABOVE = 0.65
+_CORE_ABOVE = 0.78
 
 
 def targets(instances: np.ndarray) -> np.ndarray:

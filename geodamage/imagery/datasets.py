@@ -45,7 +45,10 @@ def _open(path: str) -> Any:
         has_mask = (
             raster.nodata is not None or rasterio.enums.ColorInterp.alpha in raster.colorinterp
         )
-        return WarpedVRT(raster, src_crs=crs, crs=crs, add_alpha=not has_mask)
+        # Without SRC_METHOD, GDAL would believe a stored identity transform over the points.
+        return WarpedVRT(
+            raster, src_crs=crs, crs=crs, add_alpha=not has_mask, SRC_METHOD="GCP_POLYNOMIAL"
+        )
     return raster
 
 

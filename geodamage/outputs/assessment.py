@@ -19,7 +19,7 @@ import shapely
 from ..errors import ImageryError, OutputError
 from ..grid import Box
 from ..imagery import ImageryOptions, Scene, Source, open_scene
-from ..layers import LayerOptions, read_layer
+from ..layers import LayerOptions, lacks_geometry, read_layer
 from ..palette import NOT_ASSESSED
 from .geopackage import database
 from .reviews import Reviews, Verdicts, as_verdicts, final_grades, match
@@ -147,7 +147,7 @@ class Assessment:
             .fillna(stored["damage"].astype("string"))
         )
         now = stored["final_damage"].astype("string")
-        changed = now.notna() & (now != written.fillna("")) & stored.geometry.notna()
+        changed = now.notna() & (now != written.fillna("")) & ~lacks_geometry(stored)
         return as_verdicts(now[changed.fillna(False)], f"final_damage in {path}").dropna()
 
     def save_typed(self) -> None:

@@ -15,7 +15,7 @@ import shapely
 from ..errors import LayerError, OutputError
 from ..files import new_file, writing
 from ..geodesy import to_metres
-from ..layers import in_crs, usable
+from ..layers import in_crs, lacks_geometry, usable
 from ..layers.scales import convert
 from ..palette import GRADES, UNSURE, VERDICTS
 from .geopackage import database, write_layer
@@ -149,7 +149,7 @@ class Reviews:
                 frame[["sample", "added"]].astype("boolean").fillna(False).astype(bool)
             )
             frame = frame[frame["verdict"].notna()]
-        return frame[frame.geometry.notna()]
+        return frame[~lacks_geometry(frame)]
 
 
 def match(
