@@ -91,7 +91,7 @@ function buildingLayer(shown) {
           }
           context.beginPath();
           trace(context, i, left, top, scale);
-          context.globalAlpha = size === 0 ? 1 : real && size > 40 ? 0.12 : 0.5;
+          context.globalAlpha = size === 0 ? 1 : real && scale > 3 * data.metresPerPixel ? 0.1 : 0.4;
           context.fill("evenodd");
           context.globalAlpha = 1;
           context.stroke();
