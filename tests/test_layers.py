@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import geodamage
 from geodamage.files import unique_names
 from geodamage.layers import LayerOptions, matching_rows, read_layer, without_collisions
+from geodamage.layers.places import clusters
 from geodamage.layers.scales import convert
 
 XY = [[-122.5, 38.25], [-122.75, 38.5]]
@@ -211,3 +212,12 @@ def test_any_text_gives_distinct_plain_file_names(texts):
             name and not set(name) & set("/\\:\0") and name[0] != "." and len(name.encode()) < 120
         )
         assert name.split(".")[0].upper() not in ("CON", "NUL")
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), max_size=80))
+def test_clusters_are_the_connected_components(positions):
+    from scipy.sparse.csgraph import connected_components
+
+    xy = np.array(positions, float).reshape(-1, 2)
+    near = np.linalg.norm(xy[:, None] - xy, axis=2) <= 3.5
+    assert clusters(shapely.points(xy), 3.5).tolist() == connected_components(near)[1].tolist()

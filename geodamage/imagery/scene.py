@@ -203,18 +203,16 @@ class View:
         pixels = Pixels.empty(box if indices else Box(box.col, box.row, 0, 0))
         for index in indices:
             source = self.scene.sources[index]
-            read = source.read_on(self.grid.window(box), smooth=True)
+            # An outline in another CRS cuts the corners of its curved sides.
+            reach = Box.around(*self.outlines[index].bounds)
+            part = reach.grown(2 + max(reach.shape) // 50).clipped(box)
+            origin = pixels.origin[part.within(box)]
+            read = None if origin.all() else source.read_on(self.grid.window(part), smooth=True)
             if read is None:
                 continue
-            fresh = read[1] & (pixels.origin == 0)
-            if not pixels.origin.any() and fresh.all():
-                return Pixels(
-                    box,
-                    self.scene.to_rgb(source, read[0]),
-                    np.broadcast_to(np.int32(index + 1), box.shape),
-                )
-            cv2.copyTo(self.scene.to_rgb(source, read[0]), fresh.view(np.uint8), pixels.rgb)
-            np.putmask(pixels.origin, fresh, index + 1)
-            if pixels.origin.all():
-                break
+            rgb, fresh = self.scene.to_rgb(source, read[0]), read[1] & (origin == 0)
+            if part == box and fresh.all():
+                return Pixels(box, rgb, np.broadcast_to(np.int32(index + 1), box.shape))
+            cv2.copyTo(rgb, fresh.view(np.uint8), pixels.rgb[part.within(box)])
+            origin[fresh] = index + 1
         return pixels

@@ -14,14 +14,15 @@ _SLACK = 0.04
 
 def clusters(geometries: np.ndarray, distance: float = 0.0) -> np.ndarray:
     """Number geometries so that any two within `distance` of each other share a number."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    count = len(geometries)
+    # Importing SciPy's graphs would take longer than cutting a hundred chips.
+    roots = np.arange(len(geometries))
     pairs = shapely.STRtree(geometries).query(geometries, "dwithin", distance)
-    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
-    numbers: np.ndarray = connected_components(graph, directed=False)[1]
-    return numbers
+    while (pairs := pairs[:, pairs[0] != pairs[1]]).size:
+        np.minimum.at(roots, pairs.max(axis=0), pairs.min(axis=0))
+        while (roots != roots[roots]).any():
+            roots = roots[roots]
+        pairs = roots[pairs]
+    return np.unique(roots, return_inverse=True)[1]
 
 
 def _groups(areas: np.ndarray) -> list[np.ndarray]:

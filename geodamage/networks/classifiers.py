@@ -79,9 +79,10 @@ class Grader(nn.Module):
             ]
         return heads
 
-    def heads(self, chips: torch.Tensor) -> list[torch.Tensor]:
-        """Return logits from the later image alone and, given both dates, from the pair."""
-        return self._logits(*self._features(chips))
+    def heads(self, chips: torch.Tensor) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+        """Return the logits of each basis that the chips allow, and of any earlier image alone."""
+        features = self._features(chips)
+        return self._logits(*features), [self.post_head(earlier) for earlier in features[1:]]
 
     def with_features(self, chips: torch.Tensor) -> torch.Tensor:
         """Return the logits, then the later image's features, on which corrections are fitted."""
@@ -89,7 +90,7 @@ class Grader(nn.Module):
         return torch.cat([self._logits(*features)[-1], features[0]], 1)
 
     def forward(self, chips: torch.Tensor) -> torch.Tensor:
-        return self.heads(chips)[-1]
+        return self._logits(*self._features(chips))[-1]
 
 
 class EncoderHead(nn.Module):

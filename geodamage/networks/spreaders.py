@@ -34,13 +34,19 @@ class _OnLandscape(nn.Module):
         )
 
 
-def _pair(sequences: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Pick one frame of each sequence at random, and the one after it."""
+def _padded(frames: torch.Tensor) -> torch.Tensor:
+    """Put a frame with no fire before the first."""
+    return F.pad(frames, (0, 0, 0, 0, 1, 0))
+
+
+def _moment(sequences: torch.Tensor) -> Sequence[torch.Tensor]:
+    """Pick one frame of each sequence at random, with the ones before and after it."""
     rows, times = (
         torch.arange(len(sequences)),
         torch.randint(sequences.shape[1] - 1, (len(sequences),)),
     )
-    return sequences[rows, times, None], sequences[rows, times + 1, None]
+    padded = _padded(sequences)
+    return [padded[rows, times + step, None] for step in range(3)]
 
 
 def _unburnt_loss(logits: torch.Tensor, now: torch.Tensor, following: torch.Tensor) -> torch.Tensor:
@@ -48,7 +54,10 @@ def _unburnt_loss(logits: torch.Tensor, now: torch.Tensor, following: torch.Tens
 
 
 class Diffusion(_OnLandscape):
-    """A DDPM whose U-Net sees the present fire, with classifier-free guidance."""
+    """A DDPM whose U-Net sees the fire so far, with classifier-free guidance.
+
+    It sees two frames, as ground that burnt in the last step tells a live front from a dead one.
+    """
 
     def __init__(
         self,
@@ -69,7 +78,7 @@ class Diffusion(_OnLandscape):
         self.timesteps, self.drop, self.guidance = timesteps, drop, guidance
         library: Any = diffusers
         self.unet = library.UNet2DModel(
-            in_channels=4 * (2 + _GROUND),
+            in_channels=4 * (3 + _GROUND),
             out_channels=4,
             block_out_channels=tuple(widths),
             down_block_types=("DownBlock2D",) * len(widths),
@@ -89,35 +98,38 @@ class Diffusion(_OnLandscape):
         }
         self.ddpm, self.ddim = library.DDPMScheduler(**settings), library.DDIMScheduler(**settings)
 
-    def _logits(self, noisy: torch.Tensor, times: torch.Tensor, now: torch.Tensor) -> torch.Tensor:
+    def _logits(self, noisy: torch.Tensor, times: torch.Tensor, past: torch.Tensor) -> torch.Tensor:
         """Return the log odds that each cell of the clean frame is burnt.
 
         What a cell's own noisy value says is known exactly, so the U-Net learns only the rest.
         """
         signal = self.ddpm.alphas_cumprod.to(noisy.device)[times].view(-1, 1, 1, 1)
-        learnt = F.pixel_shuffle(self.unet(self.packed(noisy, now), times).sample, 2)
+        learnt = F.pixel_shuffle(self.unet(self.packed(noisy, past), times).sample, 2)
         return torch.as_tensor(4 * learnt - 3 + 2 * signal.sqrt() / (1 - signal) * noisy)
 
     def loss(self, sequences: torch.Tensor) -> torch.Tensor:
-        now, following = _pair(sequences)
+        before, now, following = _moment(sequences)
+        past = 2 * torch.cat([before, now], 1) - 1
         times = torch.randint(self.timesteps, (len(now),), device=now.device)
         noisy = self.ddpm.add_noise(2 * following - 1, torch.randn_like(following), times)
         kept = (torch.rand(len(now), 1, 1, 1, device=now.device) >= self.drop).float()
-        return _unburnt_loss(
-            self._logits(noisy, times, (2 * now - 1) * kept), now * kept, following
-        )
+        return _unburnt_loss(self._logits(noisy, times, past * kept), now * kept, following)
 
     def advance(self, frames: torch.Tensor, generator: torch.Generator, steps: int) -> torch.Tensor:
         """Sample by DDPM if `steps` are all the timesteps, and else by DDIM."""
         now, scheduler = frames[:, -1:], self.ddpm if steps >= self.timesteps else self.ddim
         scheduler.set_timesteps(min(steps, self.timesteps))
-        sample = torch.randn(now.shape, generator=generator).to(now.device)
+        past = 2 * _padded(frames)[:, -2:] - 1
+        # Neighbours start from opposite noise. Each is a true sample, and their mean is steadier.
+        noise = torch.randn(now.shape, generator=generator)
+        noise[1::2] = -noise[:-1:2]
+        sample = noise.to(now.device)
         for time in scheduler.timesteps:
             times = time.to(now.device).expand(len(now))
-            logits = self._logits(sample, times, 2 * now - 1)
+            logits = self._logits(sample, times, past)
             if self.guidance != 1:
                 logits = torch.lerp(
-                    self._logits(sample, times, torch.zeros_like(now)), logits, self.guidance
+                    self._logits(sample, times, torch.zeros_like(past)), logits, self.guidance
                 )
             clean = torch.maximum(2 * logits.sigmoid() - 1, 2 * now - 1)
             sample = scheduler.step(clean, time, sample, generator=generator).prev_sample
@@ -142,7 +154,7 @@ class NextFrameCNN(_OnLandscape):
         return torch.as_tensor(self.head(features + self.coarse(features)) - 3)
 
     def loss(self, sequences: torch.Tensor) -> torch.Tensor:
-        now, following = _pair(sequences)
+        _, now, following = _moment(sequences)
         return _unburnt_loss(self(now), now, following)
 
     def advance(self, frames: torch.Tensor, *_: Any) -> torch.Tensor:

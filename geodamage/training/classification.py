@@ -93,19 +93,26 @@ class Classification:
         offset = rng.normal(0, settings.shift, 2)
         post = image(example.post, offset + rng.normal(0, settings.misalign, 2))
         pre = image(example.pre, offset) if self.paired and example.pre is not None else None
-        return windows.stack(
-            post,
-            windows.focus(windows.rings_of(np.array([geometry]), example.gsd)[0], window, pixels),
-            pre,
-        )
+
+        def mask(shape: shapely.Geometry) -> np.ndarray:
+            rings = windows.rings_of(np.array([shape]), example.gsd)[0]
+            return windows.focus(rings, window, pixels)
+
+        if pre is not None and example.geometry.area and rng.random() < settings.swap:
+            post, pre = augment.swap_surroundings(rng, post, pre, mask(example.geometry))
+        return windows.stack(post, mask(geometry), pre)
 
     def loss(self, network: Any, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         body = network.body
-        heads = (
-            body.heads(network.normalize(inputs)) if hasattr(body, "heads") else [network(inputs)]
+        heads, earlier = (
+            body.heads(network.normalize(inputs))
+            if hasattr(body, "heads")
+            else ([network(inputs)], [])
         )
         weights = self.weights.to(targets.device)
         loss = torch.stack([F.cross_entropy(logits, targets, weights) for logits in heads]).mean()
+        for logits in earlier:
+            loss = loss + self.recipe.intact * F.cross_entropy(logits, torch.zeros_like(targets))
         if self.recipe.head_l2:
             loss = loss + self.recipe.head_l2 * next(body.head.parameters()).square().sum()
         return loss

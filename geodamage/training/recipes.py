@@ -33,6 +33,7 @@ class Augment:
     blur: float = 0.0
     noise: float = 0.0
     haze: float = 0.0
+    swap: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Recipe:
     bases: list[str] = field(default_factory=lambda: ["post"])
     as_points: float = 0.0
     obscured: float = 0.0
+    intact: float = 0.0
     augment: Augment = Augment()
     start_from: str = ""
     align_labels: bool = False

@@ -96,10 +96,20 @@ def _start(recipe: Recipe, card: Card) -> torch.nn.Module:
     earlier = load_model(recipe.start_from)
     if (earlier.card.network, earlier.card.classes) != (card.network, card.classes):
         raise ModelError(
-            f"{earlier.path} has another network or classes than the recipe; start from one that matches."
+            f"{earlier.path} has another network or classes than the recipe; "
+            "start from one that matches."
         )
     card.training["places"] = earlier.card.training.get("places", [])
     return earlier.network()
+
+
+def _as_intact(sample: Sample, card: Card) -> Sample:
+    """Give the first class to a raster's outlines if it has no labels, and keep it for training."""
+    if sample.labels or sample.features is None or sample.pre:
+        return sample
+    log.warning("%s has no labels, so its buildings count as %s.", sample.image, card.classes[0])
+    labels: list[str | None] = [card.classes[0]] * len(sample.features)
+    return dataclasses.replace(sample, labels=labels, pre=sample.image, located=False)
 
 
 def _fingerprint(recipe: Recipe, samples: Sequence[Sample]) -> str:
@@ -131,6 +141,8 @@ def train_model(
             "All the data is in the test split, so nothing is left to train on; hold out less."
         )
     card = _card(recipe, samples)
+    if recipe.intact:
+        samples = [_as_intact(sample, card) for sample in samples]
     samples = with_validation(samples, recipe.validation)
     if recipe.limit:
         samples, tests = limited(samples, recipe.limit), limited(tests, recipe.limit)
