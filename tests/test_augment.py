@@ -34,4 +34,4 @@ def test_outlines_with_no_labels_are_learnt_as_intact_and_said_so(tmp_path, capl
     added = np.subtract(both.training["class_counts"], alone.training["class_counts"])
     assert added[0] >= len(outlines) and not added[1:].any()
     assert both.bases == ["post", "pre-post"]
-    assert caplog.text.count("town.tif has no labels") == 1
+    assert caplog.text.count("No labels for town.tif") == 1

@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import geodamage
+from geodamage.imagery import Source
 from geodamage.layers.places import split_apart
 
 
@@ -46,6 +47,12 @@ def test_chips_equal_a_plain_rasterio_read(tmp_path, bands, dtype, transform):
                 and found.crs == raster.crs
             )
             assert found.dataset_mask().min() == 255
+
+
+def test_a_chip_keeps_its_date_and_opens_without_a_warning(caplog):
+    with chip(geodamage.crop(AFTER, POINTS, size=32)) as found:
+        assert found.tags()["ACQUISITION_DATE"] == str(Source.open(str(AFTER)).date)
+    assert not [record for record in caplog.records if record.name.startswith("rasterio")]
 
 
 def test_a_chip_over_the_edge_is_padded_and_masked():

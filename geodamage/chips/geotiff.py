@@ -22,7 +22,8 @@ from ..grid import Grid
 
 __all__ = ["Bands", "geotiff"]
 
-_SCALE, _TIEPOINT, _MATRIX, _DOUBLE = 33550, 33922, 34264, 12
+_SCALE, _TIEPOINT, _MATRIX = 33550, 33922, 34264
+_TEXT, _DOUBLE = 2, 12
 _STRIP_ROWS = 256
 
 
@@ -64,7 +65,12 @@ def _template(crs: str | None, bands: Bands) -> tuple[dict[str, Any], list[tuple
             "extrasamples": page.extrasamples or None,
             "colormap": page.colormap,
         }
-        return options, [tag.astuple() for tag in page.tags if tag.code > _MATRIX]
+        tags = [tag.astuple() for tag in page.tags if tag.code > _MATRIX]
+    # GDAL warns of text that ends in more than one null, as tifffile's copy of it may.
+    return options, [
+        (code, kind, count, value.rstrip(b"\0") if kind == _TEXT else value)  # type: ignore[union-attr]
+        for code, kind, count, value, _ in tags
+    ]
 
 
 def _position(t: Affine) -> list[tuple[Any, ...]]:

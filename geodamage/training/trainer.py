@@ -103,13 +103,20 @@ def _start(recipe: Recipe, card: Card) -> torch.nn.Module:
     return earlier.network()
 
 
-def _as_intact(sample: Sample, card: Card) -> Sample:
-    """Give the first class to a raster's outlines if it has no labels, and keep it for training."""
-    if sample.labels or sample.features is None or sample.pre:
-        return sample
-    log.warning("%s has no labels, so its buildings count as %s.", sample.image, card.classes[0])
-    labels: list[str | None] = [card.classes[0]] * len(sample.features)
-    return dataclasses.replace(sample, labels=labels, pre=sample.image, located=False)
+def _with_intact(samples: Sequence[Sample], intact: str) -> list[Sample]:
+    """Call a raster's buildings intact if it has outlines but no labels. These never validate."""
+
+    def bare(sample: Sample) -> bool:
+        return sample.features is not None and not sample.labels and not sample.pre
+
+    if names := sorted({sample.image.name for sample in samples if bare(sample)}):
+        log.warning("No labels for %s, so the buildings count as %s.", ", ".join(names), intact)
+    return [
+        dataclasses.replace(s, labels=[intact] * np.size(s.features), pre=s.image, located=False)  # type: ignore[arg-type]
+        if bare(s)
+        else s
+        for s in samples
+    ]
 
 
 def _fingerprint(recipe: Recipe, samples: Sequence[Sample]) -> str:
@@ -142,7 +149,7 @@ def train_model(
         )
     card = _card(recipe, samples)
     if recipe.intact:
-        samples = [_as_intact(sample, card) for sample in samples]
+        samples = _with_intact(samples, card.classes[0])
     samples = with_validation(samples, recipe.validation)
     if recipe.limit:
         samples, tests = limited(samples, recipe.limit), limited(tests, recipe.limit)
