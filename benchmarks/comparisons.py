@@ -105,7 +105,7 @@ class Bench:
         )
         tiles, few = int(np.ceil((side * inputs.SCENE - 64) / 448)) ** 2, 128 if self.gpu else 12
         floor = max(
-            self._ours("bare_network", few).seconds / few * tiles,
+            self._ours("bare_network", raster, few).seconds / few * tiles,
             self._ours("decode", raster).seconds,
         )
         yield (
@@ -113,7 +113,7 @@ class Bench:
             f"{ours.seconds:.1f} s",
             f"{floor:.1f} s",
             floor / ours.seconds,
-            "ours includes the ONNX export" * (not self.gpu),
+            "ours includes choosing and preparing the runtime",
         )
         small = self._mosaic(2, LOSSLESS)
         rate = 4 * MPX / self._peer("segment_geo_inference", small, theirs).seconds

@@ -95,15 +95,16 @@ def segment_fp32(raster: str, output: str) -> Timed:
     )
 
 
-def bare_network(tiles: int, device: str = "auto") -> Timed:
+def bare_network(raster: str, tiles: int, device: str = "auto") -> Timed:
     """The runtime that `segment` picks, fed tiles from memory."""
     from geodamage.networks.foreign import foreign_runtime
     from geodamage.workers import in_threads, worker_count
 
-    run = foreign_runtime(network("unet"), [0] * 3, [1] * 3, 512, device, 10**6)
-    batch = np.zeros(
-        (max(min(run.batch_pixels // 512**2, tiles // 2, 16), 1), 512, 512, 3), np.uint8
-    )
+    with rasterio.open(raster) as source:
+        strip = source.read(window=((0, 512), (0, 4096))).transpose(1, 2, 0)
+    samples = np.stack(np.split(strip, 8, axis=1))
+    run = foreign_runtime(network("unet"), [0] * 3, [1] * 3, device, 10**6, samples)
+    batch = np.resize(samples, (max(min(run.batch_pixels // 512**2, 16), 1), 512, 512, 3))
     run(batch)
     return lambda: sum(
         in_threads(lambda _: len(run(batch)), range(tiles // len(batch)), worker_count(None))

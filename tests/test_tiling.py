@@ -97,6 +97,17 @@ def test_segment_through_onnx_equals_the_plain_network(tmp_path, tta):
     assert (read(path) == expected).mean() > 0.999
 
 
+def test_segment_drops_bfloat16_where_it_would_change_the_answer(monkeypatch):
+    monkeypatch.setattr("geodamage.networks.foreign.has_bfloat16", lambda: True)
+    network = torch.nn.Conv2d(3, 2, 1)
+    with torch.no_grad():
+        network.weight[:] = torch.eye(2, 3)[..., None, None]
+        network.bias[:] = torch.tensor([100.0, 100.002])
+    red, green, _ = read(AFTER)
+    mask = read(geodamage.segment(AFTER, network, "out.tif", tile=128, overlap=16))[0]
+    assert np.array_equal(mask, green >= red)
+
+
 def test_mask_keeps_class_0_and_the_grid_but_not_the_inputs_profile(tmp_path):
     classes, data = clear_winner(600, 700)
     data[:, :100] = 0

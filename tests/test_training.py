@@ -151,8 +151,10 @@ def test_the_nearest_neighbour_model_equals_scikit_learns(chips):
     assert runtime_for(model)(batch) == pytest.approx(reference.predict_proba(points), abs=2e-3)
 
 
-def test_an_interrupted_training_resumes_to_the_same_weights(chips, monkeypatch):
-    options = {"epochs": 3, "batch_size": 8, "settings": {**SMALL, "monitor": "last"}}
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+def test_an_interrupted_training_resumes_to_the_same_weights(chips, monkeypatch, optimizer):
+    settings = {**SMALL, "monitor": "last", "optimizer": optimizer}
+    options = {"epochs": 3, "batch_size": 8, "settings": settings}
     geodamage.train("wildfire-cnn", chips, output="whole", **options)
     save_checkpoint, saved = loop._save, []
 

@@ -13,7 +13,7 @@ import torch
 
 from ..errors import ModelError, OptionError
 
-__all__ = ["TorchRuntime", "autocast", "probabilities", "resolve_devices"]
+__all__ = ["TorchRuntime", "autocast", "has_bfloat16", "probabilities", "resolve_devices"]
 
 _BYTES_PER_PIXEL = 1500
 """A generous estimate of a U-Net's peak activations in half precision."""
@@ -35,9 +35,16 @@ def resolve_devices(name: str) -> list[torch.device]:
     return present[name]
 
 
-def autocast(device: torch.device) -> AbstractContextManager[Any]:
-    """Use half precision where it is fast: on CUDA."""
-    return torch.autocast("cuda" if device.type == "cuda" else "cpu", enabled=device.type == "cuda")
+def has_bfloat16() -> bool:
+    """Tell whether this CPU multiplies bfloat16 in hardware. On others it is very slow."""
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def autocast(device: torch.device, bfloat16: bool = False) -> AbstractContextManager[Any]:
+    """Use half precision on CUDA and, if asked, bfloat16 on a CPU."""
+    return (
+        torch.autocast("cuda") if device.type == "cuda" else torch.autocast("cpu", enabled=bfloat16)
+    )
 
 
 def probabilities(logits: torch.Tensor) -> torch.Tensor:
@@ -51,8 +58,10 @@ def probabilities(logits: torch.Tensor) -> torch.Tensor:
 class TorchRuntime:
     """Turns uint8 batches into probabilities. Calls from several threads share the devices."""
 
-    def __init__(self, network: torch.nn.Module, devices: list[torch.device]) -> None:
-        self.name = f"torch {devices[0].type}"
+    def __init__(
+        self, network: torch.nn.Module, devices: list[torch.device], bfloat16: bool = False
+    ) -> None:
+        self.name, self._bfloat16 = f"torch {devices[0].type}", bfloat16
         copies = [network, *(copy.deepcopy(network) for _ in devices[1:])]
         self._replicas = [
             (module.to(device, memory_format=torch.channels_last).eval(), device, threading.Lock())  # type: ignore[call-overload]
@@ -82,10 +91,11 @@ class TorchRuntime:
     def _run(self, batch: np.ndarray) -> np.ndarray:
         network, device, lock = self._replicas[next(self._turn) % len(self._replicas)]
         pixels = torch.from_numpy(batch)
-        with torch.inference_mode(), autocast(device):
+        with torch.inference_mode(), autocast(device, self._bfloat16):
             if device.type != "cuda":
                 with lock:
-                    return probabilities(network(pixels.to(device))).contiguous().cpu().numpy()
+                    logits = network(pixels.to(device)).contiguous().float()
+                    return probabilities(logits).cpu().numpy()
             # Only queueing holds the lock, so the card always has another thread's batch waiting.
             pixels, done = pixels.pin_memory(), torch.cuda.Event()
             with lock, torch.cuda.device(device):

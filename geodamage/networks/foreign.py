@@ -5,18 +5,21 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch.nn import functional as F
 
 from ..errors import ModelError
 from .architectures import Network
-from .devices import TorchRuntime, resolve_devices
+from .devices import TorchRuntime, has_bfloat16, resolve_devices
 from .export import to_onnx
 from .runtime import OnnxRuntime, Runtime
 
 __all__ = ["foreign_runtime"]
 
-_TILES_WORTH_EXPORT = 24
+_TILES_WORTH_TUNING = 24
+_AGREEMENT = 0.9994
+"""The share of sample pixels that bfloat16 must keep, for 99.9% of a scene's to be kept."""
 
 
 class _Logits(torch.nn.Module):
@@ -38,24 +41,41 @@ class _Logits(torch.nn.Module):
         )
 
 
-def foreign_runtime(
-    module: torch.nn.Module, mean: list[float], std: list[float], tile: int, device: str, tiles: int
-) -> Runtime:
-    """Return the fastest runtime for some number of tiles. The module itself is left as it was."""
-    devices = resolve_devices(device)
-    network = Network(_Logits(copy.deepcopy(module).float().cpu()), mean, std).eval()
-    if (
-        devices[0].type == "cpu"
-        and tiles >= _TILES_WORTH_EXPORT
-        and (graph := to_onnx(network, (1, tile, tile, 3), any_size=False))
-    ):
-        return OnnxRuntime(graph)
-    runtime = TorchRuntime(network, devices)
+def _keeps_answer(fast: Runtime, plain: Runtime, samples: np.ndarray) -> bool:
+    """Tell whether a runtime gives the classes of the plain one on some real tiles."""
     try:
-        runtime(torch.zeros(1, tile, tile, 3, dtype=torch.uint8).numpy())
+        own, true = (run(samples).argmax(axis=1) for run in (fast, plain))
+    except (RuntimeError, TypeError):  # Some layers have no bfloat16 form.
+        return False
+    return bool((own == true).mean() >= _AGREEMENT)
+
+
+def foreign_runtime(
+    module: torch.nn.Module,
+    mean: list[float],
+    std: list[float],
+    device: str,
+    tiles: int,
+    samples: np.ndarray,
+) -> Runtime:
+    """Return the fastest runtime for some number of tiles like the (n, h, w, 3) `samples`.
+
+    The module itself is left as it was.
+    """
+    devices, tile = resolve_devices(device), samples.shape[1]
+    network = Network(_Logits(copy.deepcopy(module).float().cpu()), mean, std).eval()
+    plain = TorchRuntime(network, devices)
+    try:
+        plain(samples[:1])
     except (RuntimeError, ValueError, KeyError, AttributeError) as error:
         raise ModelError(
             f"The model fails on a (1, 3, {tile}, {tile}) tile ({str(error)[:200]}); "
             "check its input size and bands."
         ) from error
-    return runtime
+    if devices[0].type != "cpu" or tiles < _TILES_WORTH_TUNING:
+        return plain
+    fast = TorchRuntime(network, devices, bfloat16=True)
+    if has_bfloat16() and _keeps_answer(fast, plain, samples):
+        return fast
+    graph = to_onnx(network, (1, tile, tile, 3), any_size=False)
+    return OnnxRuntime(graph) if graph else plain

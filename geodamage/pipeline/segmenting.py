@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ import torch
 from .. import tiling
 from ..errors import ImageryError, ModelError
 from ..files import new_file
-from ..imagery import ImageryOptions, Rasters, open_scene
+from ..grid import Box
+from ..imagery import ImageryOptions, Rasters, View, open_scene
 from ..networks.foreign import foreign_runtime
 from ..outputs.cog import TILE, Legend, write_mask
 from ..outputs.folder import check_folder
@@ -24,6 +26,17 @@ from .masks import SegmentJob, Tiles, run_segmentation
 from .stages import runner
 
 __all__ = ["segment"]
+
+_MOST_SAMPLES = 16
+
+
+def _samples(view: View, cells: Sequence[Box], tile: int) -> np.ndarray:
+    """Return a few tiles of imagery, from places that depend on the scene alone."""
+    order = np.random.default_rng(0).permutation(len(cells))
+    reads = (view.read(Box(cells[i].col, cells[i].row, tile, tile)) for i in order)
+    wanted = min(len(cells) // 30 + 2, _MOST_SAMPLES)
+    found = list(islice((pixels.rgb for pixels in reads if pixels.valid.any()), wanted))
+    return np.stack(found or [np.zeros((tile, tile, 3), np.uint8)])
 
 
 def segment(
@@ -62,15 +75,12 @@ def segment(
         plan = replace(
             Tiles(tile, overlap, block, tta).plan(scene.grid, tile, stages.workers), any_size=False
         )
+        cells = view.blocks(plan.stride)
+        samples = _samples(view, cells, tile)
         run = foreign_runtime(
-            model,
-            list(mean),
-            list(std),
-            tile,
-            device,
-            len(view.blocks(plan.stride)) * (4 if tta else 1),
+            model, list(mean), list(std), device, len(cells) * (4 if tta else 1), samples
         )
-        classes = run(np.zeros((1, tile, tile, 3), np.uint8)).shape[1]
+        classes = run(samples[:1]).shape[1]
         if classes >= tiling.NODATA:
             raise ModelError(
                 f"The model has {classes} classes; a mask holds at most {tiling.NODATA - 1}."

@@ -79,7 +79,7 @@ class Runner:
                 return compute(items[index])
             path = folder / str(index)
             # A result that was cut short fails its checksum, and is computed again.
-            with suppress(FileNotFoundError, IsalError):
+            with suppress(FileNotFoundError, IsalError):  # type: ignore[arg-type]
                 return _unpacked(path.read_bytes())
             arrays = compute(items[index])
             path.write_bytes(_packed(arrays))

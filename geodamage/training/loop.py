@@ -17,9 +17,10 @@ from safetensors.torch import load_file, save
 
 from ..errors import ModelError
 from ..files import new_file
-from ..networks.devices import autocast
 from ..progress import track
 from ..workers import in_threads
+from .optimizers import make_optimizer
+from .precision import mixed_precision
 from .recipes import Recipe
 
 __all__ = ["Task", "fit"]
@@ -96,10 +97,7 @@ def fit(
     A `checkpoint` is written after each epoch, and taken up again if it has the same `key`.
     """
     network.to(device, memory_format=torch.channels_last)
-    make_optimizer = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
-    optimizer = make_optimizer(
-        network.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True
-    )
+    optimizer = make_optimizer(network, recipe)
     scaler = torch.amp.GradScaler("cuda", enabled=device.type == "cuda")
     history, best = _resume(checkpoint, key, network, optimizer)
     steps = math.ceil((recipe.samples or task.size) / recipe.batch_size)
@@ -116,7 +114,7 @@ def fit(
             rate = _rate(recipe, (epoch + step / steps) / recipe.epochs, history)
             optimizer.param_groups[0]["lr"] = rate
             inputs, targets = (torch.from_numpy(a).to(device, non_blocking=True) for a in arrays)
-            with autocast(device):
+            with mixed_precision(device):
                 loss = task.loss(network, inputs, targets)
             optimizer.zero_grad()
             scaler.scale(loss).backward()

@@ -67,7 +67,7 @@ class Recipe:
     epochs: int = 20
     samples: int = 0
     batch_size: int = 32
-    optimizer: Literal["adam", "adamw"] = "adamw"
+    optimizer: Literal["adam", "adamw", "muon"] = "adamw"
     lr: float = 1e-3
     weight_decay: float = 0.0
     head_l2: float = 0.0

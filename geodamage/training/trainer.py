@@ -183,6 +183,7 @@ def train_model(
     torch.manual_seed(recipe.seed)
     checkpoint = checkpoint_of(path)
     history: list[dict[str, Any]] = []
+    network: torch.nn.Module
     if isinstance(task, Classification) and card.network.get("architecture") == "pca-knn":
         from .neighbours import fit_neighbours
 
