@@ -325,6 +325,14 @@ class Bench:
             peer.seconds / ours.seconds,
             check(abs(ratio - 1) < 0.1, f"burnt area {ratio - 1:+.1%}"),
         )
+        few, full = (self._ours("diffusion", steps).seconds for steps in (10, 500))
+        yield (
+            "Diffusion sampler, 10 steps beside 500",
+            f"{few:.2f} s",
+            f"{full:.1f} s",
+            full / few,
+            "",
+        )
 
     def scale(self) -> Iterator[tuple]:
         for count in (500, 5000):

@@ -274,6 +274,18 @@ def fire(output: str) -> Timed:
     )
 
 
+def diffusion(steps: int) -> Timed:
+    """Eight samples of one step. Speed does not depend on the weights."""
+    import torch
+
+    from geodamage.networks.spreaders import Diffusion
+
+    network, frames = Diffusion((64, 64)).eval(), torch.zeros(8, 1, 64, 64)
+    run = torch.inference_mode()(network.advance)
+    run(frames, torch.Generator(), 1)
+    return lambda: run(frames, torch.Generator(), steps)
+
+
 def fire_pytorchfire(output: str) -> Timed:
     import torch
     from pytorchfire import WildfireModel
