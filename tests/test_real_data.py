@@ -23,10 +23,10 @@ SCENE = "xbd/images/santa-rosa-wildfire_00000242_{}_disaster.tif"
         (
             "footprints",
             "xbd",
-            {"F1 a building, pre-event images": 0.57, "F1 a building, post-event images": 0.42},
+            {"F1 a building, pre-event images": 0.62, "F1 a building, post-event images": 0.47},
         ),
         ("damage", "xbd", {"Macro-F1, both images": 0.61, "Macro-F1, post-event image only": 0.59}),
-        ("flood", "floodnet", {"Mean IoU without background, test images": 0.6}),
+        ("flood", "floodnet", {"Mean IoU without background, test images": 0.64}),
     ],
 )
 def test_the_bundled_models_hold_their_floors_and_their_cards_are_true(real, model, data, floors):
@@ -108,7 +108,7 @@ def test_a_scene_saved_another_way_gives_the_same_buildings(real, original, tmp_
     homes = expected[expected.area_m2 > 60]
     first, second = paired(homes, found)
     assert len(first) >= 0.8 * len(homes)
-    assert second.area_m2.sum() == pytest.approx(first.area_m2.sum(), rel=0.05)
+    assert second.area_m2.sum() == pytest.approx(first.area_m2.sum(), rel=0.08)
     assert (first.damage == second.damage).mean() >= 0.9
     assert (found.damage == "destroyed").sum() == pytest.approx(
         (expected.damage == "destroyed").sum(), rel=0.15

@@ -89,9 +89,10 @@ def geotiff(grid: Grid, data: np.ndarray, bands: Bands, valid: np.ndarray | None
     differenced = data.dtype.kind in "iu" and data.dtype.itemsize <= 4 and not bands.palette
     pixels = np.empty((*data.shape[1:], len(data)), data.dtype)
     for index, band in enumerate(data):
-        pixels[..., index] = band
         if differenced:
-            np.subtract(band[:, 1:], band[:, :-1], out=pixels[:, 1:, index])
+            pixels[:, 0, index], pixels[:, 1:, index] = band[:, 0], np.diff(band)
+        else:
+            pixels[..., index] = band
     strips = (
         zlib.compress(pixels[row : row + _STRIP_ROWS].data, 1)
         for row in range(0, len(pixels), _STRIP_ROWS)

@@ -44,10 +44,10 @@ class _Logits(torch.nn.Module):
 def _keeps_answer(fast: Runtime, plain: Runtime, samples: np.ndarray) -> bool:
     """Tell whether a runtime gives the classes of the plain one on some real tiles."""
     try:
-        own, true = (run(samples).argmax(axis=1) for run in (fast, plain))
+        kept = [(fast(one).argmax(1) == plain(one).argmax(1)).mean() for one in samples[:, None]]
     except (RuntimeError, TypeError):  # Some layers have no bfloat16 form.
         return False
-    return bool((own == true).mean() >= _AGREEMENT)
+    return bool(np.mean(kept) >= _AGREEMENT)
 
 
 def foreign_runtime(

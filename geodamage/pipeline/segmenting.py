@@ -76,7 +76,8 @@ def segment(
             Tiles(tile, overlap, block, tta).plan(scene.grid, tile, stages.workers), any_size=False
         )
         cells = view.blocks(plan.stride)
-        samples = _samples(view, cells, tile)
+        # On a worker, as memory that this thread took for GDAL's cache would not serve theirs.
+        samples = stages.pool.submit(_samples, view, cells, tile).result()
         run = foreign_runtime(
             model, list(mean), list(std), device, len(cells) * (4 if tta else 1), samples
         )
