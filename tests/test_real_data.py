@@ -108,7 +108,9 @@ def test_a_scene_saved_another_way_gives_the_same_buildings(real, original, tmp_
     homes = expected[expected.area_m2 > 60]
     first, second = paired(homes, found)
     assert len(first) >= 0.8 * len(homes)
-    assert second.area_m2.sum() == pytest.approx(first.area_m2.sum(), rel=0.08)
+    assert second.area_m2.sum() == pytest.approx(
+        first.area_m2.sum(), rel=0.08 if kind == "15 cm" else 0.05
+    )
     assert (first.damage == second.damage).mean() >= 0.9
     assert (found.damage == "destroyed").sum() == pytest.approx(
         (expected.damage == "destroyed").sum(), rel=0.15
