@@ -51,6 +51,14 @@ def test_a_collar_is_not_imagery(tmp_path, kind):
     assert (found != valid).mean() <= (0.002 if kind == "jpeg" else 0)
 
 
+def test_a_reduced_jpeg_is_averaged_like_any_other_file(tmp_path):
+    """GDAL's own shortcut gives other pixels, and leaks memory for every tile."""
+    jpeg = save(tmp_path / "a.tif", read(AFTER), compress="jpeg", tiled=True)
+    plain = save(tmp_path / "b.tif", read(jpeg))
+    grid = open_scene(jpeg, ImageryOptions()).grid.at_gsd(2.0, 0)
+    assert np.array_equal(colours(jpeg, grid), colours(plain, grid))
+
+
 def test_shadows_and_white_roofs_are_imagery_even_at_the_edge(tmp_path):
     data = read(AFTER)
     data[:, 300:360, 300:360] = data[:, :40, 100:150] = 0

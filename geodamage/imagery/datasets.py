@@ -61,6 +61,8 @@ def dataset(path: str, version: str) -> Iterator[Any]:
         "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
         # libpng's one-pass decoder in GDAL does not report a truncated file.
         "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
+        # GDAL 3.10 never frees a JPEG tile that it reads at a reduced size.
+        "GTIFF_IMPLICIT_JPEG_OVR": False,
         # Listing a folder of thousands of tiles at every open takes quadratic time.
         "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR" if is_url(path) else "TRUE",
         "GDAL_HTTP_MAX_RETRY": 3,

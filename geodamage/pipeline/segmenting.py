@@ -19,6 +19,7 @@ from ..files import new_file
 from ..grid import Box
 from ..imagery import ImageryOptions, Rasters, View, open_scene
 from ..networks.foreign import foreign_runtime
+from ..networks.runtime import device_for
 from ..outputs.cog import TILE, Legend, write_mask
 from ..outputs.folder import check_folder
 from ..palette import class_colours
@@ -30,11 +31,10 @@ __all__ = ["segment"]
 _MOST_SAMPLES = 16
 
 
-def _samples(view: View, cells: Sequence[Box], tile: int) -> np.ndarray:
-    """Return a few tiles of imagery, from places that depend on the scene alone."""
+def _samples(view: View, cells: Sequence[Box], tile: int, wanted: int) -> np.ndarray:
+    """Return up to `wanted` tiles of imagery, from places that depend on the scene alone."""
     order = np.random.default_rng(0).permutation(len(cells))
     reads = (view.read(Box(cells[i].col, cells[i].row, tile, tile)) for i in order)
-    wanted = min(len(cells) // 30 + 2, _MOST_SAMPLES)
     found = list(islice((pixels.rgb for pixels in reads if pixels.valid.any()), wanted))
     return np.stack(found or [np.zeros((tile, tile, 3), np.uint8)])
 
@@ -76,8 +76,9 @@ def segment(
             Tiles(tile, overlap, block, tta).plan(scene.grid, tile, stages.workers), any_size=False
         )
         cells = view.blocks(plan.stride)
+        wanted = min(len(cells) // 30 + 2, _MOST_SAMPLES) if device_for(device) == "cpu" else 1
         # On a worker, as memory that this thread took for GDAL's cache would not serve theirs.
-        samples = stages.pool.submit(_samples, view, cells, tile).result()
+        samples = stages.pool.submit(_samples, view, cells, tile, wanted).result()
         run = foreign_runtime(
             model, list(mean), list(std), device, len(cells) * (4 if tta else 1), samples
         )
