@@ -1,23 +1,64 @@
-"""What the grader's training makes of its examples."""
+"""What training makes of its examples."""
 
+import itertools
 import shutil
 
 import geopandas as gpd
 import numpy as np
-from helpers import AFTER, BEFORE, OUTLINES
+import pytest
+import shapely
+import torch
+from helpers import AFTER, BEFORE, OUTLINES, save
 
 import geodamage
-from geodamage.training.augment import swap_surroundings
+from geodamage.networks import load_model
+from geodamage.training.chips import Chips
+from geodamage.training.classification import Classification
+from geodamage.training.pictures import Pictures
+from geodamage.training.recipes import load_recipe
+from geodamage.training.samples import Sample
+from geodamage.training.segmentation import Segmentation, _local_share
+
+PLAIN = {"augment": {}, "as_points": 0, "obscured": 0}
 
 
-def test_a_swap_keeps_each_building_and_exchanges_the_ground():
-    post, pre = np.full((64, 64, 3), 200, np.uint8), np.full((64, 64, 3), 50, np.uint8)
-    building = np.zeros((64, 64), np.uint8)
-    building[24:40, 24:40] = 255
-    for seed in range(10):
-        later, earlier = swap_surroundings(np.random.default_rng(seed), post, pre, building)
-        assert (later[22:42, 22:42] == 200).all() and (earlier[22:42, 22:42] == 50).all()
-        assert (later[:8] == 50).all() and (earlier[:8] == 200).all()
+def town(folder, pitch):
+    """Return a sample of 16 px bright roofs, `pitch` pixels apart on dim ground."""
+    image, corners = np.full((3, 384, 384), 90, np.uint8), range(4, 368, pitch)
+    for row, col in itertools.product(corners, corners):
+        image[:, row : row + 16, col : col + 16] = 220
+    roofs = np.array([shapely.box(x, y, x + 16, y + 16) for x in corners for y in corners])
+    path = save(folder / "town.tif", image)
+    return Sample(path, "town", pre=path, features=roofs, labels=["no-damage"] * len(roofs))
+
+
+@pytest.mark.parametrize(("pitch", "has_room"), [(70, True), (20, False)])
+def test_a_razed_building_is_open_ground_now_and_a_roof_before(tmp_path, pitch, has_room):
+    chips = Chips([town(tmp_path, pitch)], load_model("damage").card, 1)
+    task = Classification(chips, chips, load_recipe("damage", {**PLAIN, "razed": 0.5}))
+    inputs, labels = task.batch(np.random.default_rng(0), np.arange(len(chips.labels)))
+    assert set(labels) == ({0, 3} if has_room else {0})
+    for chip, label in zip(inputs, labels, strict=True):
+        under = np.median(chip[chip[..., 3] > 0], axis=0)
+        assert (under[0], under[4]) == (90 if label else 220, 220)
+
+
+def test_a_mosaic_keeps_each_piece_with_its_own_target(tmp_path):
+    pictures = Pictures([town(tmp_path, 40)], load_model("footprints").card, 1)
+    recipe = load_recipe("footprints", {"augment": {"mosaic": 1}, "tile": 128})
+    images, targets = Segmentation(pictures, pictures, recipe).batch(
+        np.random.default_rng(0), np.zeros(8, int)
+    )
+    known = targets != 255
+    assert images.shape == (8, 128, 128, 3) and (targets[known] > 0).mean() > 0.1
+    assert np.array_equal(images[..., 0][known] > 150, targets[known] > 0)
+
+
+def test_sheds_and_alleys_count_as_detail():
+    roofs = torch.zeros(1, 1, 128, 256, dtype=torch.bool)
+    roofs[..., 32:96, 16:64] = roofs[..., 32:96, 68:116] = roofs[..., 60:68, 200:208] = True
+    middle, alley, field, shed = _local_share(roofs)[0, 64, [40, 66, 160, 204]]
+    assert middle == field == 1 and alley < 0.2 and shed < 0.2
 
 
 def test_outlines_with_no_labels_are_learnt_as_intact_and_said_so(tmp_path, caplog):

@@ -9,7 +9,7 @@ from ..windows import Window, square
 from .recipes import Augment
 from .veils import haze
 
-__all__ = ["recolour", "swap_surroundings", "window"]
+__all__ = ["recolour", "window"]
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 
@@ -25,18 +25,6 @@ def window(
         side *= (1 + augment.zoom) ** rng.uniform(-1, 1)
     mirror, upside_down = rng.random(2) < 0.5 * augment.flips
     return square(centre, side, pixels, degrees + 180 * upside_down, mirror)
-
-
-def swap_surroundings(
-    rng: np.random.Generator, post: np.ndarray, pre: np.ndarray, building: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each date's building in the other's surroundings, so that they do not decide."""
-    away = cv2.distanceTransform(255 - building, cv2.DIST_L2, 3) / len(building)
-    other = ((away - rng.uniform(0.05, 0.14)) * 16).clip(0, 1)
-    return (
-        cv2.blendLinear(post, pre, 1 - other, other),
-        cv2.blendLinear(pre, post, 1 - other, other),
-    )
 
 
 def recolour(augment: Augment, rng: np.random.Generator, image: np.ndarray) -> np.ndarray:

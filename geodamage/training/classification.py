@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from .recipes import Recipe
 
 __all__ = ["Classification"]
 
+_CLEARANCE_M = 3.0
+
 
 class Classification:
     """Gives the loop its data, loss and score."""
@@ -34,6 +37,9 @@ class Classification:
         self.weights = torch.tensor(weights, dtype=torch.float32)
         self.trees = self._find_trees() if recipe.obscured else []
         self.paired = "pre-post" in training.bases
+        self.built: dict[int, list[shapely.Geometry]] = defaultdict(list)
+        for example in training.examples:
+            self.built[example.post].append(example.geometry)
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         if not self.recipe.balance:
@@ -44,8 +50,15 @@ class Classification:
         return rng.choice(self.size, count, p=chance / chance.sum())
 
     def batch(self, rng: np.random.Generator, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chips = [self._augmented(rng, self.training.examples[index]) for index in chosen]
-        labels = self.training.labels[chosen]
+        chips, labels = [], self.training.labels[chosen]
+        for index, example in enumerate(self.training.examples[i] for i in chosen):
+            razed = (
+                example.label == 0 and example.geometry.area and rng.random() < self.recipe.razed
+            )
+            ground = self._bare_ground(rng, example) if razed else None
+            chips.append(self._augmented(rng, example, ground))
+            if ground is not None:
+                labels[index] = len(self.counts) - 1
         for index in np.flatnonzero(rng.random(len(chips)) < self.recipe.obscured):
             post, building = chips[index][..., :3], chips[index][..., 3]
             if self.trees and rng.random() < 0.3:
@@ -73,7 +86,26 @@ class Classification:
                 trees.append(chip)
         return trees
 
-    def _augmented(self, rng: np.random.Generator, example: Example) -> np.ndarray:
+    def _bare_ground(self, rng: np.random.Generator, example: Example) -> np.ndarray | None:
+        """Return a step, in pixels, from a building to open ground of its size, if any is near."""
+        image, (centre, size) = (
+            self.training.cache[example.post],
+            windows.centres(np.array([example.geometry])),
+        )
+        side = size.max() + _CLEARANCE_M / example.gsd
+        for step in rng.normal(0, 2 * side, (12, 2)):
+            place = centre[0] + step
+            patch = windows.cut(image, windows.square(place, side, 16), 16)
+            clear = shapely.box(*(place - side / 2), *(place + side / 2))
+            seen = patch.any(axis=2).all() and veils.leafy_share(patch) < 0.3
+            if seen and not shapely.intersects(self.built[example.post], clear).any():
+                return np.asarray(step)
+        return None
+
+    def _augmented(
+        self, rng: np.random.Generator, example: Example, ground: np.ndarray | None
+    ) -> np.ndarray:
+        """Return a random view of a building, or of its place with the `ground` laid over it."""
         settings, pixels, geometry = (
             self.recipe.augment,
             self.training.spec.pixels,
@@ -84,22 +116,20 @@ class Classification:
             geometry = shapely.Point(middle + rng.normal(0, 0.15 * geometry.area**0.5, 2))
         window = augment.window(settings, rng, *self.training.place(geometry, example.gsd), pixels)
 
-        def image(key: int, offset: np.ndarray) -> np.ndarray:
-            moved = windows.shifted(window, offset / example.gsd)
-            return augment.recolour(
-                settings, rng, windows.cut(self.training.cache[key], moved, pixels)
-            )
-
-        offset = rng.normal(0, settings.shift, 2)
-        post = image(example.post, offset + rng.normal(0, settings.misalign, 2))
-        pre = image(example.pre, offset) if self.paired and example.pre is not None else None
+        def image(key: int, step: np.ndarray) -> np.ndarray:
+            return windows.cut(self.training.cache[key], windows.shifted(window, step), pixels)
 
         def mask(shape: shapely.Geometry) -> np.ndarray:
             rings = windows.rings_of(np.array([shape]), example.gsd)[0]
             return windows.focus(rings, window, pixels)
 
-        if pre is not None and example.geometry.area and rng.random() < settings.swap:
-            post, pre = augment.swap_surroundings(rng, post, pre, mask(example.geometry))
+        offset = rng.normal(0, settings.shift / example.gsd, 2)
+        post = image(example.post, offset + rng.normal(0, settings.misalign / example.gsd, 2))
+        if ground is not None:
+            post = veils.razed(rng, post, mask(example.geometry), image(example.post, ground))
+        post, pre = augment.recolour(settings, rng, post), None
+        if self.paired and example.pre is not None:
+            pre = augment.recolour(settings, rng, image(example.pre, offset))
         return windows.stack(post, mask(geometry), pre)
 
     def loss(self, network: Any, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

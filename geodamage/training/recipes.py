@@ -33,7 +33,7 @@ class Augment:
     blur: float = 0.0
     noise: float = 0.0
     haze: float = 0.0
-    swap: float = 0.0
+    mosaic: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,7 @@ class Recipe:
     as_points: float = 0.0
     obscured: float = 0.0
     intact: float = 0.0
+    razed: float = 0.0
     augment: Augment = Augment()
     start_from: str = ""
     align_labels: bool = False
@@ -77,6 +78,7 @@ class Recipe:
     frozen_epochs: int = 0
     loss: Literal["ce", "ce+dice", "focal+dice"] = "ce"
     class_weights: float = 0.0
+    detail: float = 0.0
     balance: float = 0.0
     validation: float = 0.12
     monitor: Literal["score", "loss", "last"] = "score"

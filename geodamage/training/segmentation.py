@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from .. import windows
 from ..networks.devices import TorchRuntime
@@ -18,6 +19,18 @@ __all__ = ["Segmentation"]
 
 _ANYWHERE = 0.2
 """The share of training tiles placed at random, not on a building or a rare class."""
+_NEARBY = 7
+"""The side, in cells of 4 pixels, of the square in which a pixel's detail is judged."""
+
+
+def _local_share(objects: torch.Tensor) -> torch.Tensor:
+    """Return how much of the ground near each pixel is, like it, object or background.
+
+    It is low on small objects and in the narrow gaps between them.
+    """
+    near = F.avg_pool2d(F.avg_pool2d(objects.float(), 4), _NEARBY, 1, _NEARBY // 2, False, False)
+    near = F.interpolate(near, scale_factor=4)
+    return torch.where(objects, near, 1 - near)[:, 0].clamp(min=0.1)
 
 
 class Segmentation:
@@ -38,8 +51,10 @@ class Segmentation:
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return rng.choice(len(self.chance), count, p=self.chance / self.chance.sum())
 
-    def _centre(self, rng: np.random.Generator, picture: Picture, target: np.ndarray) -> np.ndarray:
-        tile, size = self.recipe.tile, np.array(target.shape[::-1])
+    def _centre(
+        self, rng: np.random.Generator, picture: Picture, target: np.ndarray, tile: int
+    ) -> np.ndarray:
+        size = np.array(target.shape[::-1])
         spots = (rng.random((256, 2)) * size).astype(int)
         classes = target[spots[:, 1], spots[:, 0]]
         chance = np.append(self.rarity, 1e-9 * self.rarity.min())[
@@ -54,18 +69,23 @@ class Segmentation:
         inset = np.minimum(tile * 0.45, size / 2)
         return np.asarray(centre.clip(inset, size - inset).round())
 
+    def _piece(self, rng: np.random.Generator, index: int, side: int) -> np.ndarray:
+        """Return an augmented square of one picture, with its target as a fourth channel."""
+        picture, settings = self.training.pictures[index], self.recipe.augment
+        rgb, target = self.training.cache[picture.rgb], self.training.cache[picture.target]
+        window = augment.window(settings, rng, self._centre(rng, picture, target, side), side, side)
+        image = augment.recolour(settings, rng, windows.cut(rgb, window, side))
+        return np.dstack([image, windows.cut(target, window, side, nearest=True, fill=IGNORE)])
+
+    def _tile(self, rng: np.random.Generator, index: int) -> np.ndarray:
+        if rng.random() >= self.recipe.augment.mosaic:
+            return self._piece(rng, index, self.recipe.tile)
+        pieces = [self._piece(rng, i, self.recipe.tile // 2) for i in (index, *self.draw(rng, 3))]
+        return np.vstack([np.hstack(pieces[:2]), np.hstack(pieces[2:])])
+
     def batch(self, rng: np.random.Generator, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        tile, images, targets = self.recipe.tile, [], []
-        for picture in (self.training.pictures[index] for index in chosen):
-            rgb, target = self.training.cache[picture.rgb], self.training.cache[picture.target]
-            window = augment.window(
-                self.recipe.augment, rng, self._centre(rng, picture, target), tile, tile
-            )
-            images.append(
-                augment.recolour(self.recipe.augment, rng, windows.cut(rgb, window, tile))
-            )
-            targets.append(windows.cut(target, window, tile, nearest=True, fill=IGNORE))
-        return np.stack(images), np.stack(targets)
+        tiles = np.stack([self._tile(rng, index) for index in chosen])
+        return tiles[..., :3].copy(), tiles[..., 3].copy()
 
     def loss(self, network: Any, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         logs = network(inputs).float().contiguous().log_softmax(1)
@@ -73,6 +93,8 @@ class Segmentation:
         labels = (targets.long() * known)[:, None]
         own = logs.gather(1, labels)[:, 0]
         weights = self.weights.to(own.device)[labels[:, 0]] * known
+        if self.recipe.detail:
+            weights = weights * _local_share(labels > 0) ** -self.recipe.detail
         focus = (1 - own.exp()) ** 2 if self.recipe.loss == "focal+dice" else 1
         pixelwise = -(own * weights * focus).sum() / weights.sum().clamp(min=1e-6)
         if self.recipe.loss == "ce":

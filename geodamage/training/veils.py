@@ -1,11 +1,11 @@
-"""Cloud, smoke and tree canopy painted over chips, to teach a grader when it cannot see."""
+"""Cloud, smoke, trees and open ground painted over chips, to teach a grader what hides a roof."""
 
 from __future__ import annotations
 
 import cv2
 import numpy as np
 
-__all__ = ["cloud", "haze", "is_canopy", "under_canopy"]
+__all__ = ["cloud", "haze", "is_canopy", "leafy_share", "razed", "under_canopy"]
 
 
 def _billows(rng: np.random.Generator, size: int) -> np.ndarray:
@@ -30,11 +30,18 @@ def _vapour(rng: np.random.Generator, size: int) -> np.ndarray:
     return np.asarray(rng.uniform(125, 265) + tint + _billows(rng, size) * rng.uniform(0, 14))
 
 
+def _away(building: np.ndarray) -> np.ndarray:
+    """Return each pixel's distance from the building, as a share of the chip's side."""
+    return cv2.distanceTransform(255 - building, cv2.DIST_L2, 3)[..., None] / len(building)
+
+
 def _over(rng: np.random.Generator, building: np.ndarray) -> np.ndarray:
     """Return an opacity of 1 on and around the building, which may fade further out."""
-    away = cv2.distanceTransform(255 - building, cv2.DIST_L2, 3)[..., None] / len(building)
     return np.asarray(
-        1.3 - away * rng.choice([0, rng.uniform(0.7, 3)]) * (1 + 0.4 * _billows(rng, len(building)))
+        1.3
+        - _away(building)
+        * rng.choice([0, rng.uniform(0.7, 3)])
+        * (1 + 0.4 * _billows(rng, len(building)))
     ).clip(0, 1)
 
 
@@ -49,11 +56,23 @@ def cloud(rng: np.random.Generator, image: np.ndarray, building: np.ndarray) -> 
     return _blend(image, _vapour(rng, len(image)), _over(rng, building) * rng.uniform(0.9, 1.05))
 
 
+def leafy_share(chip: np.ndarray) -> float:
+    """Return the share of a chip that is dark and green."""
+    red, green, blue = chip.transpose(2, 0, 1).astype(int)
+    return float(np.mean((green > red + 3) & (green > blue) & (green < 115) & (green > 20)))
+
+
 def is_canopy(chip: np.ndarray) -> bool:
     """Tell whether a chip is all dark, rough and green."""
-    red, green, blue = cv2.blur(chip, (5, 5)).transpose(2, 0, 1).astype(int)
-    leafy = (green > red + 3) & (green > blue) & (green < 115) & (green > 20)
-    return bool(leafy.mean() > 0.9 and green.std() > 8)
+    smooth = cv2.blur(chip, (5, 5))
+    return bool(leafy_share(smooth) > 0.9 and smooth[..., 1].std() > 8)
+
+
+def razed(
+    rng: np.random.Generator, image: np.ndarray, building: np.ndarray, ground: np.ndarray
+) -> np.ndarray:
+    """Return the image with a chip of open ground where the building stood."""
+    return _blend(image, ground, 1 - (_away(building) - rng.uniform(0.03, 0.09)) * 24)
 
 
 def under_canopy(
