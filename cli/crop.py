@@ -69,7 +69,8 @@ def command(**arguments: Any) -> None:
     counts = ", ".join(
         f"{count:,} {status}" for status, count in manifest["status"].value_counts().items()
     )
+    tiles = f", on {manifest.attrs['cut']:,} tiles" * arguments["grid"]
     options.say(
-        f"{len(manifest):,} rows: {counts}.\nChips and manifest.gpkg are in "
+        f"{len(manifest):,} rows: {counts}{tiles}.\nChips and manifest.gpkg are in "
         f"{manifest.attrs['folder']}"
     )

@@ -229,7 +229,7 @@ def test_grid_tiles_with_masks_and_annotations(run):
     layer([shapely.box(10, 20, 50, 40), shapely.box(240, 0, 280, 30)], kind=["shed", "<b>"]).to_crs(
         4326
     ).to_file("a.gpkg")
-    run(
+    said = run(
         "crop",
         AFTER,
         "--points",
@@ -246,6 +246,7 @@ def test_grid_tiles_with_masks_and_annotations(run):
         "-o",
         "out",
     )
+    assert "2 cropped, on 15 tiles" in said
     tiles = gpd.read_file("out/tiles.gpkg")
     assert (
         len(tiles) == 5 * 3

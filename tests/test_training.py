@@ -14,6 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 import geodamage
 from geodamage.networks.runtime import input_shape, runtime_for
+from geodamage.outputs.heatmaps import contact_sheet
 from geodamage.training import loop
 from geodamage.training.datasets import read_data
 from geodamage.training.recipes import bundled_recipes, load_recipe
@@ -338,6 +339,15 @@ def test_bad_recipes_and_model_files(chips, burn, refused):
     ):
         save_file(load_file(burn.path), "odd.safetensors", {"geodamage": json.dumps(card | change)})
         assert cause in refused("infer", AFTER, "--buildings", POINTS, "--model", "odd.safetensors")
+
+
+def test_the_contact_sheet_outlines_the_building_that_was_graded():
+    chip = np.zeros((80, 80, 4), np.uint8)
+    chip[20:60, 30:50, 3] = 255
+    sheet = np.array(contact_sheet([("", chip, np.zeros((1, 80, 80)))]))
+    rows, cols = np.nonzero(sheet[42:202, 12:172, 0])
+    assert (rows.min(), rows.max(), cols.min(), cols.max()) == (40, 119, 60, 99)
+    assert len(rows) < 250
 
 
 def test_explain_marks_the_building_on_both_dates(given, run, refused):

@@ -162,7 +162,9 @@ def render_evaluation(evaluation: Any, names: dict[str, str]) -> str:
         ]
         training = _png(_training(evaluation.history)) if evaluation.history else None
     spelt = {
-        name: names.get(name, title(name)) for section in sections for name in section["scores"]
+        name: names.get(name, title(name).replace(" f1", " F1"))
+        for section in sections
+        for name in section["scores"]
     }
     return render(
         "evaluation.html",

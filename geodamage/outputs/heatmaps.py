@@ -36,7 +36,7 @@ def write_heat(path: Path, grid: Grid, heat: np.ndarray) -> None:
 
 
 def contact_sheet(panels: Sequence[tuple[str, np.ndarray, np.ndarray]]) -> Image.Image:
-    """Lay out each caption, classifier input and heat, the earlier date on the left."""
+    """Lay out each caption, outlined chip and heat, the earlier date on the left."""
     dates = max(len(heat) for *_, heat in panels)
     columns, width, height = (
         min(4 // dates, len(panels)),
@@ -50,6 +50,8 @@ def contact_sheet(panels: Sequence[tuple[str, np.ndarray, np.ndarray]]) -> Image
     for number, (caption, chip, heat) in enumerate(panels):
         left, top = number % columns * width + _GAP, number // columns * height + 4
         pen.text((left, top), caption, "black", ImageFont.load_default(15))
+        building = cv2.resize(chip[..., 3].copy(), (_SIDE, _SIDE)) > 127
+        rings, _ = cv2.findContours(building.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
         views = [("After", chip[..., :3], heat[0])]
         views = [("Before", chip[..., 4:], heat[1]), *views] if len(heat) > 1 else views
         for position, (date, image, values) in enumerate(views):
@@ -64,6 +66,7 @@ def contact_sheet(panels: Sequence[tuple[str, np.ndarray, np.ndarray]]) -> Image
             glow = (image * (0.7 - 0.45 * values) + colours * (0.3 + 0.45 * values)).astype(
                 np.uint8
             )
+            cv2.drawContours(image, rings, -1, (255, 255, 255))
             x = left + position * 2 * _SIDE
             pen.text(
                 (x, top + 19), f"{date}, and its Grad-CAM", "#555b62", ImageFont.load_default(12)

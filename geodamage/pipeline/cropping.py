@@ -152,7 +152,7 @@ def crop(
             draft.files, view, features, dict(sorted(cuts.items())), grid, bool(earlier)
         ).write(shares, annotations)
         shutil.rmtree(loose)
-    manifest.attrs["folder"] = str(folder)
+    manifest.attrs |= {"folder": str(folder), "cut": len(cuts)}
     return manifest
 
 
