@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 import rasterio
 
-from geodamage import Assessment
+from geodamage import Assessment, load_model
 
 HERE = Path(__file__).parent
 MPX = inputs.SCENE**2 / 1e6
@@ -368,3 +368,12 @@ class Bench:
             "call", "evaluate", "damage", self.data / "xbd", {"output": self.work / "scores"}
         )
         yield "`evaluate damage` on xBD's test split", f"{taken.seconds:.1f} s", "", None, ""
+
+    def train(self) -> Iterator[tuple]:
+        trial = {"output": self.work / "trial", "epochs": 1, "limit": 8}
+        for recipe in ("damage", "footprints"):
+            options = {**trial, "settings": {"samples": 1600}}
+            whole = self._ours("call", "train", recipe, self.data / "xbd", options).seconds
+            (epoch,) = load_model(self.work / "trial.safetensors").card.training["history"]
+            rate = f"{1600 / epoch['seconds']:.0f} examples/s"
+            yield f"`train {recipe}`", rate, "", None, f"{whole:.0f} s with loading and scoring"
