@@ -10,9 +10,11 @@ from scipy.special import log_softmax, softmax
 
 __all__ = ["Correction", "cross_validated", "fit"]
 
-_COMPONENTS = 32
-_PRIOR_SPREAD = 1.0
-"""How far, in logits, features and the bias are each expected to move a building's grade."""
+_COMPONENTS = 64
+_SPREAD = 2.0
+"""How far, in logits, the features are expected to move a building's grade. The bias has 1."""
+_BALANCE = 0.5
+"""The power of inverse frequency that weighs a label, so that a rare grade is not drowned."""
 _FOLDS = 5
 
 
@@ -32,17 +34,18 @@ def fit(logits: np.ndarray, features: np.ndarray, allowed: np.ndarray) -> Correc
         :_COMPONENTS
     ]
     points = (features - centre) @ axes.T
-    scale = max(float(np.sqrt(np.square(points).sum(axis=1).mean())), 1e-6)
+    scale = max(float(np.sqrt(np.square(points).sum(axis=1).mean())), 1e-6) / _SPREAD
     inputs = np.column_stack([points / scale, np.ones(len(points))])
+    _, kind, counts = np.unique(allowed, axis=0, return_inverse=True, return_counts=True)
+    weights = counts[kind.ravel(), None] ** -_BALANCE
+    weights /= weights.mean()
 
     def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
         logs = log_softmax(logits + inputs @ flat.reshape(inputs.shape[1], -1), axis=1)
         fitting = np.exp(logs) * allowed + 1e-12 * allowed
         chance = fitting.sum(axis=1, keepdims=True)
-        gradient = inputs.T @ (np.exp(logs) - fitting / chance)
-        return flat @ flat / 2 / _PRIOR_SPREAD**2 - np.log(
-            chance
-        ).sum(), gradient.ravel() + flat / _PRIOR_SPREAD**2
+        gradient = inputs.T @ ((np.exp(logs) - fitting / chance) * weights)
+        return flat @ flat / 2 - (np.log(chance) * weights).sum(), gradient.ravel() + flat
 
     best = minimize(
         cost, np.zeros(inputs.shape[1] * logits.shape[1]), jac=True, method="L-BFGS-B"
