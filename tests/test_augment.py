@@ -61,6 +61,17 @@ def test_sheds_and_alleys_count_as_detail():
     assert middle == field == 1 and alley < 0.2 and shed < 0.2
 
 
+def test_caution_lowers_the_odds_of_no_damage_alone_on_both_bases(tmp_path):
+    model = load_model("damage")
+    chips, network = Chips([town(tmp_path, 120)], model.card, 1), model.network().eval()
+    pair = torch.from_numpy(chips.chip(chips.examples[0], "pre-post")[None])
+    before = torch.cat([network(pair), network(pair[..., :4])])
+    recipe = load_recipe("damage", {**PLAIN, "caution": 2})
+    Classification(chips, chips, recipe).make_cautious(network)
+    change = torch.cat([network(pair), network(pair[..., :4])]) - before
+    assert torch.allclose(change, torch.tensor([-2.0, 0, 0, 0, 0]), atol=1e-4)
+
+
 def test_outlines_with_no_labels_are_learnt_as_intact_and_said_so(tmp_path, caplog):
     geodamage.crop(AFTER, OUTLINES, pre=BEFORE, size="30m", label_field="grade", output="chips")
     (tmp_path / "site").mkdir()

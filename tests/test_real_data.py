@@ -37,6 +37,14 @@ def test_the_bundled_models_hold_their_floors_and_their_cards_are_true(real, mod
     assert scores == pytest.approx({name: card.scores[name] for name in scores}, abs=0.005)
 
 
+def test_sharp_orchards_are_not_taken_for_roofs(real):
+    """Rich texture can drive a network's deep layers far out of range."""
+    site = real / "footprints/zanzibar.tif"
+    result = geodamage.infer(site, map=False)
+    truth = gpd.read_file(site.with_suffix(".geojson")).to_crs(result.crs).make_valid().union_all()
+    assert result.buildings.intersection(truth).area.sum() > 0.7 * result.buildings.area.sum()
+
+
 def test_the_whole_pipeline_holds_the_grade_floor(real):
     """Alignment and the obscured status are on, and a building with no grade counts as wrong."""
     from sklearn.metrics import f1_score

@@ -98,7 +98,7 @@ def test_a_model_trained_on_crop_output_runs_beside_others(burn, chips, run, vis
     [
         name
         for name in bundled_recipes()
-        if load_recipe(name).kind != "spread" and "polish" not in name
+        if load_recipe(name).kind != "spread" and not load_recipe(name).start_from
     ],
 )
 def test_every_recipe_trains_and_runs(name, chips, tiles, tmp_path):
@@ -275,8 +275,13 @@ def test_one_raster_with_outlines_is_a_data_set(tmp_path):
     )
     settings = {"start_from": "footprints", "samples": 12, "tile": 64}
     (polished,) = geodamage.train(
-        "footprints-polish", "site.tif", epochs=1, lr=1e-5, settings=settings, output="next"
+        "footprints-settle", "site.tif", epochs=1, lr=1e-5, settings=settings, output="next"
     ).models
+    first, second = (
+        m.network().state_dict() for m in (geodamage.load_model("footprints"), polished)
+    )
+    changed = {name for name in first if not first[name].equal(second[name])}
+    assert changed and not any("running" in name for name in changed)
     scores = [m.card.training["history"][0]["val_score"] for m in (model, polished)]
     assert scores[0] < 0.3 < scores[1]
 

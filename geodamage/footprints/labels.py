@@ -8,7 +8,7 @@ import numpy as np
 __all__ = ["BACKGROUND", "CORE", "EDGE", "decide", "targets"]
 
 BACKGROUND, CORE, EDGE = 0, 1, 2
-_BUILDING_ABOVE = 0.5
+_BUILDING_ABOVE = 0.55
 _CORE_ABOVE = 0.78
 
 

@@ -18,7 +18,8 @@ MIN_AREA_M2 = 10.0
 
 _HALO = 96
 _OPENING = np.ones((3, 3), np.uint8)
-_MIN_MARKER_M2 = 1.5
+_MIN_CORE_M2, _MIN_RIDGE_M2 = 5.0, 1.5
+"""The least marker that splits a blob, from a model's cores and from shape alone."""
 _MIN_HOLE_M2 = 20.0
 _NECK = 0.5
 """With no core to go by, a blob splits where it narrows to this share of its greatest width."""
@@ -81,18 +82,12 @@ def _blobs(
 def _split(blob: np.ndarray, core: np.ndarray, gsd: float) -> Iterator[np.ndarray]:
     """Separate touching buildings by a watershed from markers."""
 
-    def depth() -> np.ndarray:
-        return cv2.distanceTransform(np.pad(blob, 1).view(np.uint8), cv2.DIST_L2, 5)[1:-1, 1:-1]
-
-    def seeds(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        _, markers = cv2.connectedComponents(mask.view(np.uint8), connectivity=4)
-        sizes = np.bincount(markers.ravel())
-        return markers, np.flatnonzero(sizes[1:] * gsd**2 >= _MIN_MARKER_M2) + 1
-
+    least = _MIN_CORE_M2
     if not core.any():
-        distance = depth()
-        core = distance > _NECK * distance.max()
-    markers, kept = seeds(core)
+        depth = cv2.distanceTransform(np.pad(blob, 1).view(np.uint8), cv2.DIST_L2, 5)[1:-1, 1:-1]
+        core, least = depth > _NECK * depth.max(), _MIN_RIDGE_M2
+    _, markers = cv2.connectedComponents(core.view(np.uint8), connectivity=4)
+    kept = np.flatnonzero(np.bincount(markers.ravel())[1:] * gsd**2 >= least) + 1
     if len(kept) < 2:
         yield blob
         return

@@ -161,6 +161,12 @@ class Classification:
             **figures,
         }
 
+    def make_cautious(self, network: torch.nn.Module) -> None:
+        """Lower the first class's logit, so that it needs more evidence than the others."""
+        linear = (layer for layer in network.modules() if isinstance(layer, torch.nn.Linear))
+        head = next(layer for layer in linear if layer.out_features == len(self.weights))
+        head.bias.data[0] -= self.recipe.caution
+
     def temperatures(self, run: Predict) -> dict[str, float]:
         """Return, for each basis, the temperature that best calibrates the validation places."""
         result = {}

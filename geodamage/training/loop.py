@@ -108,6 +108,9 @@ def fit(
         started, total = time.monotonic(), torch.zeros((), device=device)
         torch.manual_seed(recipe.seed * 100_003 + epoch)
         network.train()
+        for layer in network.modules():
+            if recipe.frozen_norm and isinstance(layer, torch.nn.BatchNorm2d):
+                layer.eval()
         encoder.requires_grad_(epoch >= recipe.frozen_epochs)
         batches = _batches(task, recipe, epoch, steps, workers)
         for step, arrays in enumerate(track(batches, f"Epoch {epoch + 1}/{recipe.epochs}", steps)):

@@ -62,6 +62,7 @@ class Recipe:
     obscured: float = 0.0
     intact: float = 0.0
     razed: float = 0.0
+    caution: float = 0.0
     augment: Augment = Augment()
     start_from: str = ""
     align_labels: bool = False
@@ -76,6 +77,7 @@ class Recipe:
     schedule: Literal["constant", "cosine", "plateau"] = "constant"
     warmup: float = 0.0
     frozen_epochs: int = 0
+    frozen_norm: bool = False
     loss: Literal["ce", "ce+dice", "focal+dice"] = "ce"
     class_weights: float = 0.0
     detail: float = 0.0

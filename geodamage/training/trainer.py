@@ -193,6 +193,8 @@ def train_model(
         history = fit(
             network, task, recipe, device, workers, checkpoint, _fingerprint(recipe, samples)
         )
+        if isinstance(task, Classification):
+            task.make_cautious(network)
     if isinstance(task, Classification):
         card.temperature = task.temperatures(TorchRuntime(network, [device]))
         card.familiar = task.training.familiar()
