@@ -33,6 +33,7 @@ from geodamage.training.splits import with_hold_out, with_validation
 from geodamage.training.xbd import read_xbd
 
 Rows = Iterator[tuple[str, str]]
+DRAWS = 5
 
 
 def outlines(scene: Sample) -> gpd.GeoDataFrame:
@@ -153,20 +154,28 @@ class Accuracy:
         given, images = pd.concat(parts, ignore_index=True), [s.image for s in scenes]
         options = {"pre": [s.pre for s in scenes], "buildings": given}
 
-        def score(result: geodamage.Assessment) -> str:
-            table = result.buildings
-            return f"macro-F1 {macro_f1(table[table.split == 'test']):.3f}"
+        def score(result: geodamage.Assessment) -> float:
+            return macro_f1(result.buildings.query("split == 'test'"))
 
-        yield "Michael, the bundled model", score(self._infer(images, **options, model="damage"))
+        bundled = self._infer(images, **options, model="damage")
+        yield "Michael, the bundled model", f"macro-F1 {score(bundled):.3f}"
         started, first = time.perf_counter(), self._infer(images, **options)
-        yield "Michael, no labels", f"{score(first)} in {time.perf_counter() - started:.0f} s"
-        pool = given[(given.split == "train") & given.grade.notna()].sample(frac=1, random_state=0)
+        seconds = time.perf_counter() - started
+        yield "Michael, no labels", f"macro-F1 {score(first):.3f} in {seconds:.0f} s"
+        pool = given[(given.split == "train") & given.grade.notna()]
         for count in (25, 100, 400):
-            folder = shutil.copytree(first.folder, self.work / str(count))
-            started = time.perf_counter()
-            result = geodamage.adapt(folder, labels=pool[:count], label_field="grade")
-            seconds, kept = time.perf_counter() - started, ", not adapted" * (not result.model)
-            yield f"Michael, {count} labels", f"{score(result.assessment)} in {seconds:.0f} s{kept}"
+            scores, seconds = [], 0.0
+            for seed in range(DRAWS):
+                folder = shutil.copytree(first.folder, self.work / f"{count}-{seed}")
+                started, labels = time.perf_counter(), pool.sample(count, random_state=seed)
+                result = geodamage.adapt(folder, labels=labels, label_field="grade")
+                seconds = max(seconds, time.perf_counter() - started)
+                scores.append(score(result.assessment))
+            yield (
+                f"Michael, {count} labels, {DRAWS} draws",
+                f"macro-F1 {np.mean(scores):.3f} ({min(scores):.3f} to {max(scores):.3f}) "
+                f"in at most {seconds:.0f} s",
+            )
 
 
 def main() -> None:

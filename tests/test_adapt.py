@@ -7,6 +7,7 @@ from helpers import AFTER, BEFORE, OUTLINES, stored
 
 import geodamage
 from geodamage.outputs.desk import Desk
+from geodamage.training.adapting import clearly_helps
 
 
 @pytest.fixture
@@ -52,6 +53,17 @@ def test_labels_that_do_not_help_change_nothing(given, copy_of, run):
         stored(folder).confidence.equals(given.buildings.confidence)
         and not (folder / "adapted.safetensors").exists()
     )
+
+
+@pytest.mark.parametrize(
+    ("mended", "broken", "helps"), [(1, 0, False), (4, 3, False), (6, 0, True)]
+)
+def test_a_gain_that_could_be_luck_is_not_taken(mended, broken, helps):
+    truth = np.arange(30) % 2
+    before, after = truth.copy(), truth.copy()
+    before[:mended] ^= 1
+    after[mended : mended + broken] ^= 1
+    assert clearly_helps(*(np.eye(4, dtype=bool)[g] for g in (before, after, truth))) == helps
 
 
 def test_one_sided_or_few_labels_are_refused(given, copy_of, refused):

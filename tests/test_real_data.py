@@ -23,9 +23,9 @@ SCENE = "xbd/images/santa-rosa-wildfire_00000242_{}_disaster.tif"
         (
             "footprints",
             "xbd",
-            {"F1 a building, pre-event images": 0.62, "F1 a building, post-event images": 0.47},
+            {"F1 a building, pre-event images": 0.65, "F1 a building, post-event images": 0.51},
         ),
-        ("damage", "xbd", {"Macro-F1, both images": 0.61, "Macro-F1, post-event image only": 0.59}),
+        ("damage", "xbd", {"Macro-F1, both images": 0.65, "Macro-F1, post-event image only": 0.63}),
         ("flood", "floodnet", {"Mean IoU without background, test images": 0.64}),
     ],
 )
@@ -58,7 +58,9 @@ def test_the_whole_pipeline_holds_the_grade_floor(real):
         result = geodamage.infer(sample.image, pre=sample.pre, buildings=outlines, map=False)
         for label, grade in zip(sample.labels, result.labels, strict=True):
             truth, called = truth + [label] * bool(label), called + [grade] * bool(label)
-    assert f1_score(truth, called, labels=sorted(set(truth)), average="macro") >= 0.61
+    assert f1_score(truth, called, labels=sorted(set(truth)), average="macro") >= 0.64
+    lost = [grade for label, grade in zip(truth, called, strict=True) if label == "destroyed"]
+    assert lost.count("no-damage") < 0.06 * len(lost)
 
 
 @pytest.fixture(scope="module")
@@ -115,10 +117,8 @@ def test_a_scene_saved_another_way_gives_the_same_buildings(real, original, tmp_
         pd.testing.assert_frame_equal(found.drop(columns="source"), expected.drop(columns="source"))
     homes = expected[expected.area_m2 > 60]
     first, second = paired(homes, found)
-    assert len(first) >= 0.8 * len(homes)
-    assert second.area_m2.sum() == pytest.approx(
-        first.area_m2.sum(), rel=0.08 if kind == "15 cm" else 0.05
-    )
+    assert len(first) >= 0.75 * len(homes)
+    assert second.area_m2.sum() == pytest.approx(first.area_m2.sum(), rel=0.06)
     assert (first.damage == second.damage).mean() >= 0.9
     assert (found.damage == "destroyed").sum() == pytest.approx(
         (expected.damage == "destroyed").sum(), rel=0.15

@@ -93,7 +93,7 @@ def _split(blob: np.ndarray, core: np.ndarray, gsd: float) -> Iterator[np.ndarra
         return
     from skimage.segmentation import watershed
 
-    markers *= (np.bincount(kept, minlength=markers.max() + 1) > 0)[markers]
+    markers = np.where(np.isin(markers, kept), markers, 0)
     away = cv2.distanceTransform((markers == 0).view(np.uint8), cv2.DIST_L2, 5)
     basins = watershed(away, markers, mask=blob)
     for label in kept:

@@ -61,7 +61,10 @@ class Adaptation:
         ]
         if self.model is None:
             return "\n".join(
-                [*lines, "Adapting does not help, so the first grades are kept. More labels may."]
+                [
+                    *lines,
+                    "That is no clear gain, so the first grades are kept. More labels may help.",
+                ]
             )
         return "\n".join([*lines, f"Graded again with {self.model}.", self.assessment.summary()])
 
@@ -114,10 +117,9 @@ def adapt(
     held_out = adapting.cross_validated(
         logits, features, allowed[known], places(shapely.buffer(shapes, _PLACE_M, quad_segs=1))
     )
-    before, after = (
-        _scores(chances, allowed[known]) for chances in (softmax(logits, axis=1), held_out)
-    )
-    if after["macro_f1"] <= before["macro_f1"]:
+    first = softmax(logits, axis=1)
+    before, after = (adapting.scores(chances, allowed[known]) for chances in (first, held_out))
+    if not adapting.clearly_helps(first, held_out, allowed[known]):
         return Adaptation(result, int(known.sum()), before, after, None)
     correction = adapting.fit(logits, features, allowed[known])
     found = Findings.blank(len(known), len(GRADES))
@@ -176,18 +178,6 @@ def _look(revisit: Revisit, model: Model, rows: np.ndarray) -> tuple[np.ndarray,
     outputs = np.concatenate([features_runtime(model, b.basis)(b.chips) for b in batches])
     logits = outputs[:, : len(GRADES)] / model.card.temperature.get(batches[0].basis, 1)
     return logits, outputs[:, len(GRADES) + model.card.sees_obscured :]
-
-
-def _scores(chances: np.ndarray, allowed: np.ndarray) -> dict[str, float]:
-    called = chances.argmax(axis=1)
-    truth = allowed.argmax(axis=1)
-    called = np.where(
-        allowed[np.arange(len(called)), called],
-        truth,
-        called.clip(0, 1 if allowed.sum(axis=1).max() > 1 else None),
-    )
-    scores = metrics.summary(metrics.confusion(truth, called, len(GRADES)))
-    return {name: scores[name] for name in ("macro_f1", "accuracy")}
 
 
 def _adapted(

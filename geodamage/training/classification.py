@@ -51,14 +51,13 @@ class Classification:
 
     def batch(self, rng: np.random.Generator, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         chips, labels = [], self.training.labels[chosen]
-        for index, example in enumerate(self.training.examples[i] for i in chosen):
-            razed = (
-                example.label == 0 and example.geometry.area and rng.random() < self.recipe.razed
-            )
+        for example in (self.training.examples[index] for index in chosen):
+            intact = example.label == 0 and example.geometry.area > 0
+            razed = intact and rng.random() < self.recipe.razed
             ground = self._bare_ground(rng, example) if razed else None
-            chips.append(self._augmented(rng, example, ground))
             if ground is not None:
-                labels[index] = len(self.counts) - 1
+                labels[len(chips)] = len(self.counts) - 1
+            chips.append(self._augmented(rng, example, ground))
         for index in np.flatnonzero(rng.random(len(chips)) < self.recipe.obscured):
             post, building = chips[index][..., :3], chips[index][..., 3]
             if self.trees and rng.random() < 0.3:
@@ -88,10 +87,8 @@ class Classification:
 
     def _bare_ground(self, rng: np.random.Generator, example: Example) -> np.ndarray | None:
         """Return a step, in pixels, from a building to open ground of its size, if any is near."""
-        image, (centre, size) = (
-            self.training.cache[example.post],
-            windows.centres(np.array([example.geometry])),
-        )
+        image = self.training.cache[example.post]
+        centre, size = windows.centres(np.array([example.geometry]))
         side = size.max() + _CLEARANCE_M / example.gsd
         for step in rng.normal(0, 2 * side, (12, 2)):
             place = centre[0] + step
