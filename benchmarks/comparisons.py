@@ -103,17 +103,20 @@ class Bench:
             peer.seconds / ours.seconds,
             check(same > 0.95, f"{same:.1%} of pixels agree; the blending differs"),
         )
-        tiles, few = int(np.ceil((side * inputs.SCENE - 64) / 448)) ** 2, 128 if self.gpu else 12
+        # Choosing a runtime takes seconds, so a rate needs a longer run than the peer can afford.
+        raster = self._mosaic(12, LOSSLESS)
+        long = self._ours("segment", raster, mine, "unet")
+        tiles, few = int(np.ceil((12 * inputs.SCENE - 64) / 448)) ** 2, 128 if self.gpu else 96
         floor = max(
             self._ours("bare_network", raster, few).seconds / few * tiles,
             self._ours("decode", raster).seconds,
         )
         yield (
             "`segment`, against its bare network or decoder",
-            f"{ours.seconds:.1f} s",
+            f"{long.seconds:.1f} s",
             f"{floor:.1f} s",
-            floor / ours.seconds,
-            "ours includes choosing and preparing the runtime",
+            floor / long.seconds,
+            "151 Mpx; ours includes choosing and preparing the runtime",
         )
         small = self._mosaic(2, LOSSLESS)
         rate = 4 * MPX / self._peer("segment_geo_inference", small, theirs).seconds

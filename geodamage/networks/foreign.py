@@ -41,10 +41,12 @@ class _Logits(torch.nn.Module):
         )
 
 
-def _keeps_answer(fast: Runtime, plain: Runtime, samples: np.ndarray) -> bool:
-    """Tell whether a runtime gives the classes of the plain one on some real tiles."""
+def _keeps_answer(fast: Runtime, samples: np.ndarray, answers: list[np.ndarray]) -> bool:
+    """Tell whether a runtime gives the plain one's classes on some real tiles."""
     try:
-        kept = [(fast(one).argmax(1) == plain(one).argmax(1)).mean() for one in samples[:, None]]
+        kept = [
+            (fast(one[None]).argmax(1) == a).mean() for one, a in zip(samples, answers, strict=True)
+        ]
     except (RuntimeError, TypeError):  # Some layers have no bfloat16 form.
         return False
     return bool(np.mean(kept) >= _AGREEMENT)
@@ -66,7 +68,7 @@ def foreign_runtime(
     network = Network(_Logits(copy.deepcopy(module).float().cpu()), mean, std).eval()
     plain = TorchRuntime(network, devices)
     try:
-        plain(samples[:1])
+        answers = [plain(one[None]).argmax(1) for one in samples]
     except (RuntimeError, ValueError, KeyError, AttributeError) as error:
         raise ModelError(
             f"The model fails on a (1, 3, {tile}, {tile}) tile ({str(error)[:200]}); "
@@ -75,7 +77,7 @@ def foreign_runtime(
     if devices[0].type != "cpu" or tiles < _TILES_WORTH_TUNING:
         return plain
     fast = TorchRuntime(network, devices, bfloat16=True)
-    if has_bfloat16() and _keeps_answer(fast, plain, samples):
+    if has_bfloat16() and _keeps_answer(fast, samples, answers):
         return fast
     graph = to_onnx(network, (1, tile, tile, 3), any_size=False)
     return OnnxRuntime(graph) if graph else plain

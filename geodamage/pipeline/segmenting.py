@@ -76,7 +76,7 @@ def segment(
             Tiles(tile, overlap, block, tta).plan(scene.grid, tile, stages.workers), any_size=False
         )
         cells = view.blocks(plan.stride)
-        wanted = min(len(cells) // 30 + 2, _MOST_SAMPLES) if device_for(device) == "cpu" else 1
+        wanted = min(len(cells) // 100 + 2, _MOST_SAMPLES) if device_for(device) == "cpu" else 1
         # On a worker, as memory that this thread took for GDAL's cache would not serve theirs.
         samples = stages.pool.submit(_samples, view, cells, tile, wanted).result()
         run = foreign_runtime(
