@@ -16,7 +16,9 @@ __all__ = ["grad_cam"]
 def grad_cam(network: Any, chip: np.ndarray, target: int, classes: int) -> np.ndarray:
     """Return (dates, h, w) heat from 0 to 1, the later date first, on one scale for both.
 
-    The score explained is the class's logit less the mean of the classes' logits.
+    The score explained is the class's logit less the mean of the classes' logits. Each cell keeps
+    its own gradient, so a head that pools under the outline does not light up the neighbours.
+    After plain average pooling, that is Grad-CAM exactly.
     """
     encoder = getattr(network.body, "encoder", None)
     if encoder is None:
@@ -38,7 +40,7 @@ def grad_cam(network: Any, chip: np.ndarray, target: int, classes: int) -> np.nd
         gradients = torch.autograd.grad(logits[target] - logits[:classes].mean(), levels)
     maps = [
         F.interpolate(
-            (g.sum((2, 3), keepdim=True) * level).sum(1, keepdim=True),
+            (g * level).sum(1, keepdim=True) * g[0, 0].numel(),
             chip.shape[:2],
             mode="bilinear",
         )
