@@ -50,7 +50,8 @@ class Classification:
         return rng.choice(self.size, count, p=chance / chance.sum())
 
     def batch(self, rng: np.random.Generator, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chips, labels = [], self.training.labels[chosen]
+        chips: list[np.ndarray] = []
+        labels = self.training.labels[chosen]
         for example in (self.training.examples[index] for index in chosen):
             intact = example.label == 0 and example.geometry.area > 0
             razed = intact and rng.random() < self.recipe.razed
