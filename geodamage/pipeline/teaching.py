@@ -57,11 +57,11 @@ class Training:
             f"  {mean:.3f}{f' +- {deviation:.3f}' * spread}  {name}"
             for name, (mean, deviation) in self.scores.items()
         ]
-        heading = (
-            "Test scores:"
-            if lines
-            else "No test split, so no score; use --hold-out, --folds, crop --split or evaluate."
+        fire = self.models[0].card.kind == "spread"
+        remedy = (
+            "evaluate on ensembles" if fire else "--hold-out, --folds, crop --split or evaluate"
         )
+        heading = "Test scores:" if lines else f"No test split, so no score; use {remedy}."
         return "\n".join(
             [heading, *lines, f"Saved {', '.join(str(model.path) for model in self.models)}"]
         )
