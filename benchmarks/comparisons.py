@@ -105,7 +105,7 @@ class Bench:
         )
         # Choosing a runtime takes seconds, so a rate needs a longer run than the peer can afford.
         raster = self._mosaic(12, LOSSLESS)
-        long = self._ours("segment", raster, mine, "unet")
+        long = ours if side == 12 else self._ours("segment", raster, mine, "unet")
         tiles, few = int(np.ceil((12 * inputs.SCENE - 64) / 448)) ** 2, 128 if self.gpu else 96
         floor = max(
             self._ours("bare_network", raster, few).seconds / few * tiles,

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain
 
 import numpy as np
 import torch
@@ -41,11 +42,12 @@ class _Logits(torch.nn.Module):
         )
 
 
-def _keeps_answer(fast: Runtime, samples: np.ndarray, answers: list[np.ndarray]) -> bool:
+def _keeps_answer(fast: Runtime, samples: np.ndarray, answers: Iterable[np.ndarray]) -> bool:
     """Tell whether a runtime gives the plain one's classes on some real tiles."""
     try:
         kept = [
-            (fast(one[None]).argmax(1) == a).mean() for one, a in zip(samples, answers, strict=True)
+            (fast(one[None]).argmax(1) == answer.argmax(1)).mean()
+            for one, answer in zip(samples, answers, strict=True)
         ]
     except (RuntimeError, TypeError):  # Some layers have no bfloat16 form.
         return False
@@ -68,7 +70,7 @@ def foreign_runtime(
     network = Network(_Logits(copy.deepcopy(module).float().cpu()), mean, std).eval()
     plain = TorchRuntime(network, devices)
     try:
-        answers = [plain(one[None]).argmax(1) for one in samples]
+        first = plain(samples[:1])
     except (RuntimeError, ValueError, KeyError, AttributeError) as error:
         raise ModelError(
             f"The model fails on a (1, 3, {tile}, {tile}) tile ({str(error)[:200]}); "
@@ -77,6 +79,7 @@ def foreign_runtime(
     if devices[0].type != "cpu" or tiles < _TILES_WORTH_TUNING:
         return plain
     fast = TorchRuntime(network, devices, bfloat16=True)
+    answers = chain([first], map(plain, samples[1:, None]))
     if has_bfloat16() and _keeps_answer(fast, samples, answers):
         return fast
     graph = to_onnx(network, (1, tile, tile, 3), any_size=False)

@@ -53,8 +53,8 @@ class Classification:
         chips: list[np.ndarray] = []
         labels = self.training.labels[chosen]
         for example in (self.training.examples[index] for index in chosen):
-            intact = example.label == 0 and example.geometry.area > 0
-            razed = intact and rng.random() < self.recipe.razed
+            may_raze = self.recipe.razed and example.label == 0 and example.geometry.area > 0
+            razed = may_raze and rng.random() < self.recipe.razed
             ground = self._bare_ground(rng, example) if razed else None
             if ground is not None:
                 labels[len(chips)] = len(self.counts) - 1

@@ -78,7 +78,8 @@ class Segmentation:
         return np.dstack([image, windows.cut(target, window, side, nearest=True, fill=IGNORE)])
 
     def _tile(self, rng: np.random.Generator, index: int) -> np.ndarray:
-        if rng.random() >= self.recipe.augment.mosaic:
+        share = self.recipe.augment.mosaic
+        if not share or rng.random() >= share:
             return self._piece(rng, index, self.recipe.tile)
         pieces = [self._piece(rng, i, self.recipe.tile // 2) for i in (index, *self.draw(rng, 3))]
         return np.vstack([np.hstack(pieces[:2]), np.hstack(pieces[2:])])
