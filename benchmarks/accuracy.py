@@ -26,11 +26,11 @@ from affine import Affine
 from sklearn.metrics import f1_score, roc_auc_score
 
 import geodamage
+from geodamage.datasets.samples import Sample
+from geodamage.datasets.splits import with_hold_out, with_validation
+from geodamage.datasets.xbd import read_xbd
+from geodamage.layers.matching import match_buildings
 from geodamage.palette import GRADES
-from geodamage.training.comparing import match_buildings
-from geodamage.training.samples import Sample
-from geodamage.training.splits import with_hold_out, with_validation
-from geodamage.training.xbd import read_xbd
 
 Rows = Iterator[tuple[str, str]]
 DRAWS = 5

@@ -19,9 +19,9 @@ import numpy as np
 import pandas as pd
 from rasterio.features import rasterize
 
+from geodamage.fire import terrain
 from geodamage.fire.landscape import Landscape, Wind
 from geodamage.fire.simulator import Simulator
-from geodamage.pipeline import terrain
 
 DAYS, RUNS, MOST_STEPS = 12, 9, 40
 P_H = (0.2, 0.25, 0.3, 0.4, 0.58)

@@ -14,8 +14,8 @@ import shapely
 from affine import Affine
 from rasterio.windows import Window
 
-from geodamage.training.samples import Sample
-from geodamage.training.xbd import read_xbd
+from geodamage.datasets.samples import Sample
+from geodamage.datasets.xbd import read_xbd
 
 SCENE, CRS, TRANSFORM = 1024, "EPSG:32610", Affine(0.48, 0, 500_000, 0, -0.48, 4_300_000)
 LAYOUTS = {

@@ -74,7 +74,7 @@ def segment_fp32(raster: str, output: str) -> Timed:
     """The same tiles and blending, through the plain network."""
     import torch
 
-    from geodamage import tiling
+    from geodamage.networks import tiling
 
     model = network("unet")
 
@@ -171,9 +171,9 @@ def crop_rasterio(raster: str, layer: str, output: str) -> Timed:
 def shares(mask: str, layer: str, output: str) -> Timed:
     import geopandas as gpd
 
-    from geodamage import grading
+    from geodamage.grading.findings import by_block
+    from geodamage.grading.mask_votes import class_shares
     from geodamage.imagery import Source
-    from geodamage.pipeline.classes import by_block
     from geodamage.workers import in_threads, worker_count
 
     frame, source = gpd.read_file(layer), Source.open(mask).as_classes()
@@ -185,7 +185,7 @@ def shares(mask: str, layer: str, output: str) -> Timed:
         )
 
         def tally(rows: np.ndarray) -> None:
-            found[rows] = grading.class_shares(
+            found[rows] = class_shares(
                 shapes[rows],
                 lambda box: source.read_on(source.grid.window(box), False)[0][0],
                 3,
@@ -216,10 +216,10 @@ def shares_exactextract(mask: str, layer: str, output: str) -> Timed:
 def polygons(mask: str, output: str) -> Timed:
     import shapely
 
+    from geodamage.footprints.detection import SizeFilter, find_buildings
     from geodamage.imagery import Source
+    from geodamage.imagery.masks import Mask
     from geodamage.networks import load_model
-    from geodamage.pipeline.detection import SizeFilter, find_buildings
-    from geodamage.pipeline.masks import Mask
     from geodamage.workers import worker_count
 
     source, card = Source.open(mask), load_model("footprints").card

@@ -19,17 +19,19 @@ from .errors import (
 )
 
 if TYPE_CHECKING:
+    from .api.adapt import adapt
+    from .api.assessment import Assessment
+    from .api.crop import crop
+    from .api.evaluate import evaluate
+    from .api.explain import explain
+    from .api.infer import infer
+    from .api.report import report
+    from .api.review import review
+    from .api.segment import segment
+    from .api.spread import spread
+    from .api.train import train
+    from .api.web_map import web_map
     from .networks import load_model
-    from .outputs.assessment import Assessment
-    from .pipeline.cropping import crop
-    from .pipeline.evaluating import evaluate
-    from .pipeline.explaining import explain
-    from .pipeline.inference import infer
-    from .pipeline.products import report, review, web_map
-    from .pipeline.regrading import adapt
-    from .pipeline.scenarios import spread
-    from .pipeline.segmenting import segment
-    from .pipeline.teaching import train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -56,19 +58,19 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Assessment": "outputs.assessment",
-    "adapt": "pipeline.regrading",
-    "crop": "pipeline.cropping",
-    "evaluate": "pipeline.evaluating",
-    "explain": "pipeline.explaining",
-    "infer": "pipeline.inference",
+    "Assessment": "api.assessment",
     "load_model": "networks",
-    "report": "pipeline.products",
-    "review": "pipeline.products",
-    "segment": "pipeline.segmenting",
-    "spread": "pipeline.scenarios",
-    "train": "pipeline.teaching",
-    "web_map": "pipeline.products",
+    "adapt": "api.adapt",
+    "crop": "api.crop",
+    "evaluate": "api.evaluate",
+    "explain": "api.explain",
+    "infer": "api.infer",
+    "report": "api.report",
+    "review": "api.review",
+    "segment": "api.segment",
+    "spread": "api.spread",
+    "train": "api.train",
+    "web_map": "api.web_map",
 }
 
 

@@ -5,75 +5,19 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import shapely
 from affine import Affine
 
 from . import geodesy
+from .box import Box
 
-__all__ = ["GSD_TOLERANCE", "Box", "Grid", "apply"]
+__all__ = ["GSD_TOLERANCE", "Grid", "apply"]
 
 GSD_TOLERANCE = 0.25
 """Imagery within this share of a model's pixel size is used as it is."""
-
-
-class Box(NamedTuple):
-    """A rectangle of whole pixels, which may reach beyond its grid."""
-
-    col: int
-    row: int
-    width: int
-    height: int
-
-    @classmethod
-    def around(cls, left: float, top: float, right: float, bottom: float) -> Box:
-        """Return the smallest box that holds the bounds."""
-        col, row = math.floor(left + 1e-3), math.floor(top + 1e-3)
-        return cls(col, row, math.ceil(right - 1e-3) - col, math.ceil(bottom - 1e-3) - row)
-
-    @property
-    def bounds(self) -> tuple[int, int, int, int]:
-        return self.col, self.row, self.col + self.width, self.row + self.height
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.height, self.width
-
-    @property
-    def empty(self) -> bool:
-        return self.width <= 0 or self.height <= 0
-
-    def grown(self, margin: int) -> Box:
-        col, row, width, height = self
-        return Box(col - margin, row - margin, width + 2 * margin, height + 2 * margin)
-
-    def clipped(self, other: Box) -> Box:
-        col, row = max(self.col, other.col), max(self.row, other.row)
-        right, bottom = min(self.bounds[2], other.bounds[2]), min(self.bounds[3], other.bounds[3])
-        return Box(col, row, max(right - col, 0), max(bottom - row, 0))
-
-    def within(self, outer: Box) -> tuple[slice, slice]:
-        """Return the slices that pick this box out of an array that covers `outer`."""
-        col, row = self.col - outer.col, self.row - outer.row
-        return slice(row, row + self.height), slice(col, col + self.width)
-
-    def cells(self, size: int) -> list[Box]:
-        """Return the squares of a lattice from the origin that this box touches, row by row."""
-        left, top, right, bottom = self.bounds
-        return [
-            Box(col, row, size, size)
-            for row in range(top // size * size, top if self.empty else bottom, size)
-            for col in range(left // size * size, right, size)
-            if not self.empty
-        ]
-
-    def paste(self, target: np.ndarray, box: Box, values: np.ndarray) -> None:
-        """Copy `values`, which cover `box`, into `target`, which covers this box."""
-        common = self.clipped(box)
-        if not common.empty:
-            target[common.within(self)] = values[common.within(box)]
+_PIXEL_SIZE_SLACK = 1.02
 
 
 def apply(transform: Affine, xy: np.ndarray) -> np.ndarray:
@@ -115,6 +59,10 @@ class Grid:
     def gsd(self) -> float:
         """The side in metres of a square with a pixel's ground area."""
         return math.sqrt(self.pixel_size[0] * self.pixel_size[1])
+
+    def is_coarser_than(self, gsd: float) -> bool:
+        """Tell whether pixels exceed a size by more than a change of CRS could explain."""
+        return self.gsd > gsd * _PIXEL_SIZE_SLACK
 
     def window(self, box: Box) -> Grid:
         transform = self.transform @ Affine.translation(box.col, box.row)

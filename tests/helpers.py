@@ -94,7 +94,7 @@ def stored(folder):
 
 def paired(first, second, iou=0.5):
     """Return the rows of two tables of buildings that are the same building."""
-    from geodamage.training.metrics import match_outlines
+    from geodamage.layers.matching import match_outlines
 
     rows = match_outlines(
         first.geometry.to_numpy(), second.to_crs(first.crs).geometry.make_valid().to_numpy(), iou

@@ -6,8 +6,8 @@ import shapely
 from helpers import AFTER, BEFORE, OUTLINES, stored
 
 import geodamage
-from geodamage.outputs.desk import Desk
-from geodamage.training.adapting import clearly_helps
+from geodamage.grading.adaptation import clearly_helps
+from geodamage.pages.review_state import Desk
 
 
 @pytest.fixture

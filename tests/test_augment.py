@@ -11,12 +11,12 @@ import torch
 from helpers import AFTER, BEFORE, OUTLINES, save
 
 import geodamage
+from geodamage.datasets.labelled_chips import Chips
+from geodamage.datasets.labelled_images import Pictures
+from geodamage.datasets.samples import Sample
 from geodamage.networks import load_model
-from geodamage.training.chips import Chips
 from geodamage.training.classification import Classification
-from geodamage.training.pictures import Pictures
 from geodamage.training.recipes import load_recipe
-from geodamage.training.samples import Sample
 from geodamage.training.segmentation import Segmentation, _local_share
 
 PLAIN = {"augment": {}, "as_points": 0, "obscured": 0}

@@ -7,8 +7,8 @@ from rasterio.features import rasterize
 from shapely import affinity
 
 from geodamage import footprints
-from geodamage.grid import Box
-from geodamage.training.metrics import match_outlines
+from geodamage.box import Box
+from geodamage.layers.matching import match_outlines
 
 WHOLE = Box(0, 0, 500, 400)
 

@@ -17,8 +17,8 @@ from PIL import Image
 from rasterio.control import GroundControlPoint
 
 import geodamage
+from geodamage.box import Box
 from geodamage.geodesy import area_m2
-from geodamage.grid import Box
 from geodamage.imagery import ImageryOptions, open_scene
 from geodamage.imagery.metadata import capture_date
 

@@ -12,7 +12,7 @@ import pytest
 from helpers import AFTER, BEFORE, POINTS, read, save
 
 import geodamage
-from geodamage.pipeline import masks
+from geodamage.pipeline import segmentation
 
 OPTIONS = ["--block", "448", "--workers", "1", "--no-map"]
 
@@ -38,9 +38,11 @@ def finished_blocks(folder):
 
 @pytest.fixture
 def segmented(monkeypatch):
-    blocks, original = [], masks.segment_block
+    blocks, original = [], segmentation.segment_block
     monkeypatch.setattr(
-        masks, "segment_block", lambda job, block: blocks.append(block) or original(job, block)
+        segmentation,
+        "segment_block",
+        lambda job, block: blocks.append(block) or original(job, block),
     )
     return blocks
 
@@ -82,7 +84,7 @@ def full_disk(monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("geodamage.outputs.qgis.write_project", fail)
+        patch.setattr("geodamage.formats.qgis.write_project", fail)
         yield patch
 
 

@@ -9,7 +9,7 @@ from helpers import AFTER, BEFORE, OUTLINES, at, layer, read, save, warped
 from PIL import Image
 
 import geodamage
-from geodamage.outputs import webmap
+from geodamage.pages import web_map
 
 NASTY = "</script><img src=x onerror=alert(1)>{{ 7*7 }}<!--"
 THE_MAP = "Object.values(window).find((value) => value instanceof L.Map)"
@@ -89,7 +89,7 @@ def test_on_a_phone_the_map_fills_the_screen(given, visit):
 
 
 def test_large_imagery_goes_into_tiles_beside_the_page(given, copy_of, visit, run, monkeypatch):
-    monkeypatch.setattr(webmap, "_INLINE_TILES", 2)
+    monkeypatch.setattr(web_map, "_INLINE_TILES", 2)
     folder = copy_of(given)
     run("map", folder)
     assert (

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 import geodamage
-from geodamage.training import metrics
+from geodamage.evaluation import metrics
 
 
 @given(st.integers(0, 10**6), st.integers(2, 6), st.integers(30, 300))

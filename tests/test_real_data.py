@@ -11,8 +11,8 @@ from helpers import paired, read, save, warped
 from PIL import Image
 
 import geodamage
+from geodamage.datasets.xbd import read_xbd
 from geodamage.layers import read_layer
-from geodamage.training.xbd import read_xbd
 
 SCENE = "xbd/images/santa-rosa-wildfire_00000242_{}_disaster.tif"
 

@@ -11,7 +11,7 @@ import shapely
 from helpers import AFTER, OUTLINES, UTM, layer
 
 import geodamage
-from geodamage.outputs.sampling import estimate
+from geodamage.assessment.sampling import estimate
 
 TEXTS = ["<script>alert(1)</script>", "=1+1", "@SUM(A1)", "{=A1}", "Peña\x07", "-12.5"]
 

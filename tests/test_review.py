@@ -10,9 +10,9 @@ import shapely
 from helpers import AFTER, BEFORE, OUTLINES, POINTS, stored, warped
 
 import geodamage
-from geodamage.outputs.desk import Desk
-from geodamage.outputs.geopackage import database
-from geodamage.outputs.sampling import correction
+from geodamage.assessment.sampling import correction
+from geodamage.formats.geopackage import database
+from geodamage.pages.review_state import Desk
 
 
 @contextmanager

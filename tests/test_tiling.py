@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from rio_cogeo import cog_validate
 
 import geodamage
-from geodamage import tiling
-from geodamage.grid import Box
+from geodamage.box import Box
+from geodamage.networks import tiling
 
 plans = st.builds(
     lambda width, height, tile, share, per_block, any_size: tiling.Plan(

@@ -13,12 +13,12 @@ from helpers import AFTER, BEFORE, OUTLINES, POINTS, at, read, save
 from safetensors.numpy import load_file, save_file
 
 import geodamage
+from geodamage.datasets.layouts import read_data
+from geodamage.datasets.splits import fold_of, with_validation
 from geodamage.networks.runtime import input_shape, runtime_for
-from geodamage.outputs.heatmaps import contact_sheet
+from geodamage.pages.heat_maps import contact_sheet
 from geodamage.training import loop
-from geodamage.training.datasets import read_data
 from geodamage.training.recipes import bundled_recipes, load_recipe
-from geodamage.training.splits import fold_of, with_validation
 
 SMALL = {"network.pretrained": False, "chip.pixels": 32}
 

@@ -12,7 +12,8 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement
 
 import shapely
 
-from ..grid import Box, Grid
+from ..box import Box
+from ..grid import Grid
 
 __all__ = ["ANNOTATIONS", "Annotated"]
 

@@ -9,10 +9,9 @@ import cv2
 import numpy as np
 import shapely
 
-from .. import windows
 from ..errors import OptionError
 from ..grid import Grid
-from ..imagery import Source, View
+from ..imagery import Source, View, windows
 from ..imagery.scene import FINE_ENOUGH_M
 
 __all__ = ["MAX_SIDE", "Chip", "Size", "around", "on_grid"]

@@ -9,7 +9,8 @@ from itertools import pairwise
 import numpy as np
 import shapely
 
-from ..windows import rings_of
+from ..imagery.windows import rings_of
+from ..layers.matching import overlap
 
 __all__ = ["largest_polygon", "regularize"]
 
@@ -61,9 +62,8 @@ def _repaired(polygons: np.ndarray) -> np.ndarray:
 
 def _likeness(shapes: np.ndarray, outlines: np.ndarray, worth_trying: np.ndarray) -> np.ndarray:
     """Return the IoU of each pair that is worth trying, and 0 for the others."""
-    shapes, outlines, result = shapes[worth_trying], outlines[worth_trying], np.zeros(len(shapes))
-    common = shapely.area(shapely.intersection(shapes, outlines))
-    result[worth_trying] = common / (shapely.area(shapes) + shapely.area(outlines) - common)
+    result = np.zeros(len(shapes))
+    result[worth_trying] = overlap(shapes[worth_trying], outlines[worth_trying])
     return result
 
 

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import shapely
 
-from ..grid import Box
+from ..box import Box
 from .labels import CORE, EDGE
 from .regularize import regularize
 

@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 
 from ..errors import ImageryError, require_range
 from ..geodesy import parse_crs
-from .datasets import is_url
+from .handles import is_url
 from .scene import Scene
 from .source import Source
 
-__all__ = ["RASTER_SUFFIXES", "ImageryOptions", "Rasters", "open_scene", "open_scenes"]
+__all__ = ["RASTER_SUFFIXES", "ImageryOptions", "Rasters", "is_absent", "open_scene", "open_scenes"]
 
 Rasters: TypeAlias = Any
 """A path, folder, URL or rioxarray DataArray, or a sequence of them."""
@@ -150,3 +150,7 @@ def open_scene(rasters: Rasters, options: ImageryOptions | None = None) -> Scene
             f"{scene.name} has no georeferencing, so it cannot join other images; give it alone."
         )
     return scene
+
+
+def is_absent(rasters: Rasters | None) -> bool:
+    return rasters is None or (isinstance(rasters, list | tuple) and not rasters)

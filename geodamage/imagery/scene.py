@@ -15,9 +15,10 @@ import cv2
 import numpy as np
 import shapely
 
+from ..box import Box
 from ..errors import ImageryError
 from ..geodesy import crs_name
-from ..grid import Box, Grid
+from ..grid import Grid
 from .radiometry import Stretch
 from .source import Source
 
@@ -119,7 +120,7 @@ class Scene:
 
     def finer_than(self, gsd: float) -> Scene | None:
         """Return the scene without its coarser sources, or None if none is left."""
-        sources = [s for s in self.sources if s.grid.gsd <= gsd * 1.02]
+        sources = [s for s in self.sources if not s.grid.is_coarser_than(gsd)]
         if len(sources) == len(self.sources):
             return self
         return Scene(sources, self.keep) if sources else None

@@ -17,11 +17,12 @@ import numpy as np
 from rasterio.enums import MaskFlags, Resampling
 from rasterio.windows import Window
 
+from ..box import Box
 from ..errors import ImageryError
-from ..geodesy import WGS84, crs_name, reproject
-from ..grid import Box, Grid
+from ..geodesy import WGS84, reproject
+from ..grid import Grid
 from . import metadata, radiometry, resampling
-from .datasets import dataset, display_name, is_url
+from .handles import dataset, display_name, is_url
 
 __all__ = ["Source"]
 
@@ -87,19 +88,6 @@ class Source:
                 position=metadata.camera_position(tags),
                 lasting=not is_url(path) or name == path,
             )
-
-    def describe(self) -> dict[str, Any]:
-        """Return what a run records of the file. A URL's secrets are left out."""
-        gsd = self.grid.gsd
-        return {
-            "name": self.name,
-            "path": self.path if self.lasting else None,
-            "date": self.date and self.date.isoformat(),
-            "gsd_m": round(gsd, 4) if gsd > 0 else None,
-            "crs": crs_name(self.grid.crs),
-            "size": [self.grid.width, self.grid.height],
-            "position": self.position,
-        }
 
     @property
     def is_photo(self) -> bool:

@@ -11,7 +11,7 @@ from torch import nn
 
 from ..errors import ModelError
 from . import classifiers, segmenters, spreaders
-from .modelfile import Card
+from .card import Card
 
 __all__ = ["Network", "build"]
 

@@ -13,9 +13,9 @@ import torch
 
 from ..errors import ModelError
 from ..files import new_file, refuse_existing
+from .card import Card
 from .devices import probabilities
-from .modelfile import Model
-from .runtime import OnnxRuntime, input_shape
+from .onnx_runtime import OnnxRuntime
 
 __all__ = ["export_model", "to_onnx"]
 
@@ -79,11 +79,10 @@ def to_onnx(
     return graph.getvalue()
 
 
-def export_model(model: Model, path: Path, overwrite: bool) -> list[Path]:
+def export_model(card: Card, network: torch.nn.Module, path: Path, overwrite: bool) -> list[Path]:
     """Write a model's graphs, with calibration included and the card in their metadata."""
     import onnx
 
-    card = model.card
     if card.kind == "spread":
         raise ModelError(
             f"{card.name} models fire spread, which has no ONNX form; export an image model."
@@ -96,8 +95,8 @@ def export_model(model: Model, path: Path, overwrite: bool) -> list[Path]:
         refuse_existing(target, overwrite)
     for basis, target in zip(card.bases, paths, strict=True):
         graph = to_onnx(
-            model.network(),
-            input_shape(model, basis),
+            network,
+            card.input_shape(basis),
             card.kind == "segment",
             card.temperature.get(basis, 1.0),
         )

@@ -14,7 +14,8 @@ from ..errors import ModelError
 from .architectures import Network
 from .devices import TorchRuntime, has_bfloat16, resolve_devices
 from .export import to_onnx
-from .runtime import OnnxRuntime, Runtime
+from .onnx_runtime import OnnxRuntime
+from .runtime import Runtime
 
 __all__ = ["foreign_runtime"]
 

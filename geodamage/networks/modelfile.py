@@ -5,97 +5,23 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from safetensors import SafetensorError, safe_open
 
 from ..errors import ModelError
+from ..versions import require_readable
+from .card import FORMAT, Card
 
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["FORMAT", "Card", "Model", "bundled_models", "load_model", "serialize"]
+__all__ = ["Model", "bundled_models", "load_model", "serialize"]
 
-FORMAT = 1
 _BUNDLED = Path(__file__).parent.parent / "models"
-_RESERVED_TASKS = (
-    "buildings",
-    "building_id",
-    "status",
-    "confidence",
-    "area_m2",
-    "coverage",
-    "basis",
-    "source",
-    "final_damage",
-    "geometry",
-    "geom",
-    "fid",
-)
-
-
-@dataclass
-class Card:
-    """All that must be known to run a model, and to judge it."""
-
-    name: str
-    task: str
-    kind: str
-    """`segment`, `classify` or `spread`."""
-    network: dict[str, Any]
-    classes: list[str]
-    colours: list[str]
-    gsd: float
-    """The ground pixel size in metres that imagery is resampled to."""
-    gsd_range: list[float]
-    chip: dict[str, Any] | None = None
-    tile: int = 512
-    photo_width: int | None = None
-    """The width that a photo of unknown scale is resized to, if trained on such photos."""
-    bases: list[str] = field(default_factory=lambda: ["post"])
-    """What a classifier can work from: `post`, `pre-post` or both."""
-    sees_obscured: bool = False
-    """Whether a classifier has one more output, after its classes, for a hidden building."""
-    mean: list[float] = field(default_factory=lambda: [0.485, 0.456, 0.406])
-    std: list[float] = field(default_factory=lambda: [0.229, 0.224, 0.225])
-    temperature: dict[str, float] = field(default_factory=dict)
-    familiar: dict[str, list[float]] = field(default_factory=dict)
-    """The range of each trait in `geodamage.appearance` over the training scenes."""
-    data: str = ""
-    terms: str = ""
-    scores: dict[str, Any] = field(default_factory=dict)
-    training: dict[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        # The task names an output file and a column, and colours go into pages and styles.
-        if not re.fullmatch(r"[a-z][a-z0-9_]{0,30}", self.task) or self.task in _RESERVED_TASKS:
-            raise ModelError(
-                f"The task {self.task!r} cannot name a column; use a word such as burn."
-            )
-        if self.kind not in ("segment", "classify", "spread") or not 2 <= len(self.classes) < 255:
-            raise ModelError(f"{self.name} must segment or classify into 2 to 254 classes.")
-        if len(self.colours) != len(self.classes) or not all(
-            re.fullmatch(r"#[0-9a-fA-F]{6}", colour) for colour in self.colours
-        ):
-            raise ModelError(f"{self.name} needs one colour a class, written as #rrggbb.")
-
-    def as_metadata(self) -> dict[str, str]:
-        return {"geodamage": json.dumps({"format": FORMAT, **asdict(self)})}
-
-    @property
-    def marks_cores(self) -> bool:
-        """Whether this is a footprint model that tells a roof's core from its edge."""
-        return self.task == "footprints" and len(self.classes) > 2
-
-    @property
-    def building_classes(self) -> list[int]:
-        """The classes of a segmentation model that are buildings, told by their names."""
-        named = [index for index, name in enumerate(self.classes) if "building" in name.lower()]
-        return [index for index in named if index > 0] if self.kind == "segment" else []
 
 
 @dataclass
@@ -110,19 +36,9 @@ class Model:
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    def describe(self) -> dict[str, Any]:
-        """Return what a run records of the model."""
-        card, bundled = self.card, self.path.parent == _BUNDLED.resolve()
-        facts = {
-            name: getattr(card, name)
-            for name in ("name", "kind", "classes", "colours", "data", "terms", "scores")
-        }
-        facts["building_classes"] = [card.classes[i] for i in card.building_classes] or card.classes
-        return {
-            **facts,
-            "path": self.path.stem if bundled else str(self.path),
-            "sha256": self.sha256,
-        }
+    @property
+    def is_bundled(self) -> bool:
+        return self.path.parent == _BUNDLED.resolve()
 
     def summary(self) -> str:
         """Return the card as `geodamage models` prints it."""
@@ -144,9 +60,9 @@ class Model:
 
     def export(self, path: str | os.PathLike[str], overwrite: bool = False) -> list[Path]:
         """Write an ONNX graph for each basis, the second with `-pre-post` in its name."""
-        from .export import export_model
+        from .export import export_model  # imports torch
 
-        return export_model(self, Path(path), overwrite)
+        return export_model(self.card, self.network(), Path(path), overwrite)
 
     def network(self) -> torch.nn.Module:
         """Build the network with its weights, ready for inference."""
@@ -182,8 +98,7 @@ def load_model(name: str | os.PathLike[str] | Model) -> Model:
     try:
         with safe_open(path, "numpy") as file:
             fields = json.loads((file.metadata() or {})["geodamage"])
-        if fields.pop("format") > FORMAT:
-            raise ModelError(f"{path} comes from a newer geodamage; upgrade to open it.")
+        require_readable(path, fields.pop("format"), FORMAT, ModelError)
         return Model(path.resolve(), Card(**fields))
     except (SafetensorError, KeyError, TypeError, ValueError):
         raise ModelError(

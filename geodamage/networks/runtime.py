@@ -13,23 +13,15 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-import onnxruntime
 import platformdirs
 
 from .. import __version__
 from ..errors import OutputError
 from ..files import new_file
 from .modelfile import Model
+from .onnx_runtime import OnnxRuntime
 
-__all__ = [
-    "OnnxRuntime",
-    "Runtime",
-    "device_for",
-    "features_runtime",
-    "input_shape",
-    "runtime_for",
-    "tempered",
-]
+__all__ = ["Runtime", "device_for", "features_runtime", "runtime_for", "tempered"]
 
 _loaded: dict[tuple[str, str, str], Runtime] = {}
 _lock = threading.Lock()
@@ -43,30 +35,6 @@ class Runtime(Protocol):
     batch_pixels: int
 
     def __call__(self, batch: np.ndarray) -> np.ndarray: ...
-
-
-class OnnxRuntime:
-    """Runs a graph on the calling thread alone: one core a block beats sharing cores in a layer."""
-
-    name = "onnxruntime cpu"
-    batch_pixels = 2**16
-
-    def __init__(self, graph: bytes) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 4
-        onnxruntime.disable_telemetry_events()
-        self._session = onnxruntime.InferenceSession(
-            graph, options, providers=["CPUExecutionProvider"]
-        )
-
-    def __call__(self, batch: np.ndarray) -> np.ndarray:
-        size = max(self.batch_pixels // (batch.shape[1] * batch.shape[2]), 1)
-        parts = [
-            self._session.run(None, {"pixels": batch[i : i + size]})[0]
-            for i in range(0, len(batch), size)
-        ]
-        return np.asarray(parts[0]) if len(parts) == 1 else np.concatenate(parts)
 
 
 @cache
@@ -90,13 +58,6 @@ def device_for(name: str) -> str:
 
     kind = resolve_devices(name)[0].type
     return kind if name == "auto" else name
-
-
-def input_shape(model: Model, basis: str = "post") -> tuple[int, int, int, int]:
-    """Return the shape of a batch of one."""
-    if model.card.chip is None:
-        return 1, model.card.tile, model.card.tile, 3
-    return 1, model.card.chip["pixels"], model.card.chip["pixels"], 4 if basis == "post" else 7
 
 
 def runtime_for(model: Model, device: str = "auto", basis: str = "post") -> Runtime:
@@ -136,7 +97,10 @@ def _cached_graph(model: Model, basis: str, features: bool = False) -> bytes:
     from .export import to_onnx
 
     graph = to_onnx(
-        model.network(), input_shape(model, basis), model.card.kind == "segment", features=features
+        model.network(),
+        model.card.input_shape(basis),
+        model.card.kind == "segment",
+        features=features,
     )
     with suppress(OutputError), new_file(path) as draft:
         draft.write_bytes(hashlib.sha256(graph).digest() + graph)

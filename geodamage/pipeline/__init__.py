@@ -1,1 +1,1 @@
-"""The order of stages, their workers, and resuming."""
+"""The stages of `infer`, in order. The algorithms are in the layers below."""

@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from ..footprints import task as footprint_task
 from ..geodesy import area_m2
-from ..grading import MIN_COVERAGE
+from ..grading.findings import Findings
+from ..grading.visibility import MIN_COVERAGE
 from ..imagery import Scene, View
 from ..layers import lacks_geometry, without_collisions
 from ..networks import Model
 from ..palette import CHANCE_COLUMNS, GRADES
-from .classes import Findings
 
 __all__ = ["Buildings", "building_table", "grade_columns"]
 
@@ -43,6 +44,10 @@ def _labels(classes: Sequence[str], found: Findings) -> pd.Series:
     return _text(np.array([*classes, None], object)[found.classes])
 
 
+def _is_flooded(labels: pd.Series, model: Model) -> pd.Series:
+    return labels.isin(model.card.meanings["flooded"]).astype("boolean").mask(labels.isna())
+
+
 def grade_columns(found: Findings) -> dict[str, Any]:
     chances = found.probabilities.round(6)
     by_grade = {column: chances[:, index] for index, column in enumerate(CHANCE_COLUMNS)}
@@ -54,7 +59,7 @@ def _statuses(
 ) -> np.ndarray:
     pixels = view.grid.to_pixels(buildings.shapes, scene.grid.crs)
     everything = scene.on(view.grid)
-    coarse = [source.grid.gsd > model.card.gsd_range[1] * 1.02 for source in scene.sources]
+    coarse = [source.grid.is_coarser_than(model.card.gsd_range[1]) for source in scene.sources]
     on_coarse = np.zeros(len(pixels), bool)
     on_coarse[shapely.STRtree(everything.outlines[coarse]).query(pixels, "intersects")[0]] = True
     missing = (
@@ -109,11 +114,11 @@ def building_table(
         columns["shift_m"] = np.where(status == "assessed", metres.round(1), np.nan)
     for model, found in findings:
         task = model.card.task
-        if task not in ("damage", "footprints"):
+        if task not in ("damage", footprint_task.NAME):
             columns[task] = _labels(model.card.classes, found)
             columns[f"{task}_confidence"] = found.probabilities.max(axis=1).round(6)
         if task == "flood" and model.card.building_classes:
-            columns["flooded"] = columns[task].str.startswith("flooded")
+            columns["flooded"] = _is_flooded(columns[task], model)
     table = pd.DataFrame(columns)
     if buildings.layer is not None:
         table = pd.concat([table, without_collisions(buildings.layer, columns)], axis=1)

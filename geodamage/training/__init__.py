@@ -1,1 +1,1 @@
-"""Recipes, data sets, metrics and the one training loop."""
+"""Recipes, the one training loop, and the tasks that give it data and a loss."""

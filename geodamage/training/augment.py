@@ -5,9 +5,9 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from ..windows import Window, square
+from ..imagery.windows import Window, square
+from .occlusion import haze
 from .recipes import Augment
-from .veils import haze
 
 __all__ = ["recolour", "window"]
 

@@ -10,12 +10,13 @@ import shapely
 import torch
 from torch.nn import functional as F
 
-from .. import windows
+from ..datasets.labelled_chips import Chips, Example
+from ..evaluation import metrics
+from ..imagery import windows
 from ..networks.devices import TorchRuntime
 from ..networks.runtime import tempered
-from ..tiling import Predict
-from . import augment, metrics, veils
-from .chips import Chips, Example
+from ..networks.tiling import Predict
+from . import augment, occlusion
 from .recipes import Recipe
 
 __all__ = ["Classification"]
@@ -65,9 +66,9 @@ class Classification:
                 trees = augment.recolour(
                     self.recipe.augment, rng, self.trees[rng.integers(len(self.trees))]
                 )
-                post[:] = veils.under_canopy(rng, post, building, trees)
+                post[:] = occlusion.under_canopy(rng, post, building, trees)
             else:
-                post[:] = veils.cloud(rng, post, building)
+                post[:] = occlusion.cloud(rng, post, building)
             labels[index] = len(self.counts)
         return np.stack(chips), labels
 
@@ -82,7 +83,7 @@ class Classification:
                 windows.square(rng.random(2) * image.shape[1::-1], side, spec.pixels),
                 spec.pixels,
             )
-            if veils.is_canopy(chip):
+            if occlusion.is_canopy(chip):
                 trees.append(chip)
         return trees
 
@@ -95,7 +96,7 @@ class Classification:
             place = centre[0] + step
             patch = windows.cut(image, windows.square(place, side, 16), 16)
             clear = shapely.box(*(place - side / 2), *(place + side / 2))
-            seen = patch.any(axis=2).all() and veils.leafy_share(patch) < 0.3
+            seen = patch.any(axis=2).all() and occlusion.leafy_share(patch) < 0.3
             if seen and not shapely.intersects(self.built[example.post], clear).any():
                 return np.asarray(step)
         return None
@@ -124,7 +125,7 @@ class Classification:
         offset = rng.normal(0, settings.shift / example.gsd, 2)
         post = image(example.post, offset + rng.normal(0, settings.misalign / example.gsd, 2))
         if ground is not None:
-            post = veils.razed(rng, post, mask(example.geometry), image(example.post, ground))
+            post = occlusion.razed(rng, post, mask(example.geometry), image(example.post, ground))
         post, pre = augment.recolour(settings, rng, post), None
         if self.paired and example.pre is not None:
             pre = augment.recolour(settings, rng, image(example.pre, offset))

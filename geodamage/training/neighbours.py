@@ -10,11 +10,11 @@ from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.neighbors import KNeighborsClassifier
 
+from ..datasets.labelled_chips import Chips
 from ..errors import DatasetError
 from ..networks import Card
 from ..networks.architectures import Network, build
 from ..networks.classifiers import PcaKnn
-from .chips import Chips
 
 __all__ = ["fit_neighbours"]
 

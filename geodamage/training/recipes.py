@@ -49,6 +49,7 @@ class Recipe:
     terms: str = ""
     classes: list[str] = field(default_factory=list)
     colours: list[str] = field(default_factory=list)
+    meanings: dict[str, list[str]] = field(default_factory=dict)
     label_map: str = ""
     label_field: str = ""
     events: list[str] = field(default_factory=list)

@@ -8,12 +8,15 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from .. import windows
+from ..datasets.labelled_images import Picture, Pictures
+from ..datasets.samples import IGNORE
+from ..evaluation import metrics
+from ..evaluation.mask_tallies import predict_mask, tally_mask
+from ..footprints import task as footprint_task
+from ..imagery import windows
 from ..networks.devices import TorchRuntime
-from . import augment, metrics
-from .pictures import Picture, Pictures
+from . import augment
 from .recipes import Recipe
-from .samples import IGNORE
 
 __all__ = ["Segmentation"]
 
@@ -104,7 +107,7 @@ class Segmentation:
         zeros = torch.zeros(logs.shape[1], device=own.device)
         common = zeros.index_add(0, flat, (own.exp() * known).flatten())
         sizes = chances.sum((0, 2, 3)) + zeros.index_add(0, flat, known.flatten().float())
-        if self.training.card.task == "footprints":
+        if footprint_task.is_footprints(self.training.card):
             # What counts is the whole roof and its core. The thin edge class only lies between.
             roof = ((1 - chances[:, 0]) * (labels[:, 0] > 0)).sum()
             common, sizes = torch.stack([roof, common[1]]), torch.stack([sizes[1:].sum(), sizes[1]])
@@ -113,7 +116,8 @@ class Segmentation:
     def validate(self, network: Any, device: torch.device) -> dict[str, float]:
         run, pictures = TorchRuntime(network, [device]), self.validation
         tallies = [
-            pictures.tally(picture, pictures.predict(picture, run)) for picture in pictures.pictures
+            tally_mask(pictures, picture, predict_mask(pictures, picture, run))
+            for picture in pictures.pictures
         ]
         matrix, buildings = (np.sum(column, axis=0) for column in zip(*tallies, strict=True))
         overall = metrics.summary(matrix, background=True)

@@ -14,21 +14,22 @@ import numpy as np
 import torch
 
 from .. import __version__
+from ..datasets.labelled_chips import Chips
+from ..datasets.labelled_images import Pictures
+from ..datasets.samples import Sample, check_labels
+from ..datasets.splits import limited, with_validation
 from ..errors import DatasetError, ModelError
 from ..files import new_file
+from ..footprints import task as footprint_task
 from ..networks import Card, Model, load_model
 from ..networks.architectures import build
 from ..networks.devices import TorchRuntime
 from ..networks.modelfile import serialize
 from ..palette import GRADE_COLOURS, GRADES, class_colours
-from .chips import Chips
 from .classification import Classification
 from .loop import best_epoch, fit
-from .pictures import Pictures
 from .recipes import Recipe
-from .samples import Sample, check_labels
 from .segmentation import Segmentation
-from .splits import limited, with_validation
 
 __all__ = ["checkpoint_of", "save_trained", "train_model"]
 
@@ -53,7 +54,7 @@ def _card(recipe: Recipe, samples: Sequence[Sample]) -> Card:
         raise DatasetError(
             f"A damage model classifies into {', '.join(GRADES)}; give this recipe another task."
         )
-    if recipe.task != "footprints":
+    if recipe.task != footprint_task.NAME:
         check_labels(samples, classes)
     grids = [sample.scene(sample.image).grid for sample in samples[:: math.ceil(len(samples) / 20)]]
     data_gsd = float(np.median([grid.gsd for grid in grids]))
@@ -84,6 +85,7 @@ def _card(recipe: Recipe, samples: Sequence[Sample]) -> Card:
         photo_width=round(ground_width / gsd) if ground_width else None,
         bases=list(recipe.bases),
         sees_obscured=recipe.obscured > 0,
+        meanings=dict(recipe.meanings),
         data=recipe.data,
         terms=recipe.terms,
     )
@@ -154,7 +156,7 @@ def train_model(
     if recipe.limit:
         samples, tests = limited(samples, recipe.limit), limited(tests, recipe.limit)
     # Bad test data is refused now, not after hours of training.
-    if recipe.task != "footprints":
+    if recipe.task != footprint_task.NAME:
         check_labels(tests, card.classes)
     (Chips if recipe.kind == "classify" else Pictures)(tests, card, workers)
     parts = [[sample for sample in samples if sample.split == split] for split in ("train", "val")]

@@ -1,0 +1,1 @@
+"""A stored result: its run record, buildings, verdicts and counts."""

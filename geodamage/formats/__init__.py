@@ -1,0 +1,1 @@
+"""Writers of COG, GeoPackage, QGIS and table files, and atomic publishing."""

@@ -1,0 +1,210 @@
+"""`project.qgz`: a QGIS project of layers with relative paths."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree.ElementTree import Element, ElementTree, SubElement, tostring
+
+import pyproj
+import shapely
+from rasterio.dtypes import _gdal_typename
+
+from ..box import Box
+from ..imagery import Scene, Source
+from ..imagery.handles import is_url
+from .cog import Legend
+
+__all__ = ["ProjectLayer", "imagery_layers", "mask_style", "relative", "write_project"]
+
+_SEPARATE_FILES = 12
+
+
+@dataclass(frozen=True)
+class ProjectLayer:
+    name: str
+    source: str
+    """Relative to the project. A vector layer's has `|layername=`."""
+    crs: str | None
+    style: Element | None = None
+    visible: bool = True
+
+
+def relative(path: str, folder: Path) -> str:
+    """Return a path as seen from a folder, or as it is if on another drive or a server."""
+    if is_url(path):
+        return f"/vsicurl/{path}"
+    same_drive = Path(path).resolve().anchor == folder.resolve().anchor
+    return Path(
+        os.path.relpath(Path(path).resolve(), folder.resolve()) if same_drive else path
+    ).as_posix()
+
+
+def _pipe(renderer: str, **settings: str) -> tuple[Element, Element]:
+    root = Element("qgis")
+    return root, SubElement(
+        SubElement(root, "pipe"),
+        "rasterrenderer",
+        {"type": renderer, "alphaBand": "-1", **settings},
+    )
+
+
+def mask_style(legend: Legend) -> Element:
+    root, renderer = _pipe("paletted", band="1", opacity="0.6")
+    palette = SubElement(renderer, "colorPalette")
+    for value, (name, colour) in enumerate(zip(legend.names, legend.colours, strict=True)):
+        SubElement(
+            palette,
+            "paletteEntry",
+            value=str(value),
+            color=colour,
+            label=name,
+            alpha="255" if value else "0",
+        )
+    return root
+
+
+def _picture_style(scene: Scene, source: Source) -> Element | None:
+    """Show the bands, and the stretch, that the models saw."""
+    if source.palette or not source.colours:
+        return None
+    names = ("red", "green", "blue")
+    bands = {f"{name}Band": str(band + 1) for name, band in zip(names, source.colours, strict=True)}
+    alpha = source.alpha + 1 if source.alpha is not None and source.survey().transparent else -1
+    root, renderer = _pipe("multibandcolor", opacity="1", alphaBand=str(alpha), **bands)
+    if not source.is_8_bit:
+        stretch = scene.stretches[source.dtype]
+        for name, offset, gain in zip(names, stretch.offset, stretch.gain, strict=True):
+            contrast = SubElement(renderer, f"{name}ContrastEnhancement")
+            for tag, text in (
+                ("minValue", offset),
+                ("maxValue", offset + 255 / gain),
+                ("algorithm", "StretchToMinimumMaximum"),
+            ):
+                SubElement(contrast, tag).text = str(text)
+    return root
+
+
+def imagery_layers(scene: Scene, label: str, draft: Path, folder: Path) -> Iterator[ProjectLayer]:
+    """Yield a scene's files, top first. Many alike become one VRT, written into `draft`."""
+    groups: dict[object, list[Source]] = defaultdict(list)
+    for source in scene.sources:
+        transform = source.grid.transform
+        alike = (
+            len(scene.sources) > _SEPARATE_FILES
+            and transform.is_rectilinear
+            and transform.a > 0 > transform.e
+        )
+        if source.lasting:
+            groups[
+                (source.grid.crs, source.dtype, source.roles, source.date) if alike else source.path
+            ].append(source)
+    for number, sources in enumerate(groups.values(), 1):
+        first = sources[0]
+        name, path = f"{label}: {Path(first.name).name}", relative(first.path, folder)
+        if len(sources) > 1:
+            name, path = f"{label}: {len(sources):,} tiles", f"{label.lower()}-{number}.vrt"
+            _mosaic(sources, folder).write(draft / path, "utf-8")
+        yield ProjectLayer(name, path, first.grid.crs, _picture_style(scene, first))
+
+
+def _mosaic(sources: Sequence[Source], folder: Path) -> ElementTree:
+    first = sources[0]
+    grid = first.grid.window(
+        Box.around(*shapely.total_bounds([first.grid.outline_of(s.grid) for s in sources]))
+    )
+    root = Element("VRTDataset", rasterXSize=str(grid.width), rasterYSize=str(grid.height))
+    SubElement(root, "SRS").text = grid.crs
+    SubElement(root, "GeoTransform").text = ", ".join(map(str, grid.transform.to_gdal()))
+    places = [
+        (s, relative(s.path, folder), grid.outline_of(s.grid).bounds) for s in reversed(sources)
+    ]
+    for band, role in enumerate(first.roles, 1):
+        element = SubElement(
+            root, "VRTRasterBand", dataType=_gdal_typename(first.dtype), band=str(band)
+        )
+        SubElement(element, "ColorInterp").text = role
+        if first.alpha is None:
+            SubElement(element, "NoDataValue").text = str(first.nodata or 0)
+        for source, path, (left, top, right, bottom) in places:
+            part = SubElement(element, "ComplexSource")
+            SubElement(
+                part, "SourceFilename", relativeToVRT=str(int(not os.path.isabs(path)))
+            ).text = path
+            SubElement(part, "SourceBand").text = str(band)
+            rectangles = {
+                "SrcRect": source.grid.box,
+                "DstRect": (left, top, right - left, bottom - top),
+            }
+            for tag, numbers in rectangles.items():
+                SubElement(
+                    part,
+                    tag,
+                    dict(zip(("xOff", "yOff", "xSize", "ySize"), map(str, numbers), strict=True)),
+                )
+            SubElement(part, "UseMaskBand").text = "true"
+    return ElementTree(root)
+
+
+def _add_crs(parent: Element, crs: str | None) -> None:
+    system = SubElement(parent, "spatialrefsys")
+    if crs:
+        parsed = pyproj.CRS(crs)
+        SubElement(system, "wkt").text = parsed.to_wkt()
+        SubElement(system, "authid").text = ":".join(parsed.to_authority() or ())
+        SubElement(system, "description").text = parsed.name
+        SubElement(system, "geographicflag").text = str(parsed.is_geographic).lower()
+
+
+def write_project(
+    path: Path, layers: Sequence[ProjectLayer], crs: str | None, bounds: Sequence[float]
+) -> None:
+    """Write a project that opens on `bounds` with `layers` from top to bottom."""
+    root = Element("qgis", version="3.22.0", projectname="")
+    _add_crs(SubElement(root, "projectCrs"), crs)
+    tree, stored = SubElement(root, "layer-tree-group"), SubElement(root, "projectlayers")
+    canvas = SubElement(root, "mapcanvas", name="theMapCanvas")
+    extent = SubElement(canvas, "extent")
+    for tag, value in zip(("xmin", "ymin", "xmax", "ymax"), bounds, strict=True):
+        SubElement(extent, tag).text = str(value)
+    _add_crs(SubElement(canvas, "destinationsrs"), crs)
+    for number, layer in enumerate(layers):
+        vector = "|layername=" in layer.source
+        source = (
+            layer.source
+            if os.path.isabs(layer.source) or layer.source.startswith(("/", "../"))
+            else f"./{layer.source}"
+        )
+        facts = {
+            "id": f"geodamage_layer_{number}",
+            "name": layer.name,
+            "source": source,
+            "providerKey": "ogr" if vector else "gdal",
+        }
+        checked = "Qt::Checked" if layer.visible else "Qt::Unchecked"
+        SubElement(
+            tree,
+            "layer-tree-layer",
+            facts,
+            checked=checked,
+            expanded=str(int(vector and layer.visible)),
+        )
+        element = SubElement(stored, "maplayer", type="vector" if vector else "raster")
+        for tag, key in (
+            ("id", "id"),
+            ("datasource", "source"),
+            ("layername", "name"),
+            ("provider", "providerKey"),
+        ):
+            SubElement(element, tag).text = facts[key]
+        _add_crs(SubElement(element, "srs"), layer.crs)
+        element.extend(list(layer.style if layer.style is not None else ()))
+    properties = SubElement(root, "properties")
+    SubElement(SubElement(properties, "Paths"), "Absolute", type="bool").text = "false"
+    SubElement(SubElement(properties, "SpatialRefSys"), "ProjectionsEnabled", type="int").text = "1"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("project.qgs", tostring(root, "utf-8"))

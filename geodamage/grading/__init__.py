@@ -1,0 +1,1 @@
+"""From a building's chips to its grade, with alignment, doubt and adaptation."""

@@ -1,1 +1,0 @@
-"""What a run leaves behind: GeoTIFF, GeoPackage, QGIS project, web map, report and reviews."""
