@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save_file
 import geodamage
 from geodamage.datasets.layouts import read_data
 from geodamage.datasets.splits import fold_of, with_validation
-from geodamage.networks.runtime import input_shape, runtime_for
+from geodamage.networks.runtime import runtime_for
 from geodamage.pages.heat_maps import contact_sheet
 from geodamage.training import loop
 from geodamage.training.recipes import bundled_recipes, load_recipe
@@ -203,7 +203,7 @@ def test_a_users_recipe_over_seeds_and_folds(chips, run):
 
 def test_onnx_export(burn, run):
     run("models", burn.path, "--onnx", "burn.onnx")
-    batch = np.random.default_rng(0).integers(0, 255, (5, *input_shape(burn)[1:]), np.uint8)
+    batch = np.random.default_rng(0).integers(0, 255, (5, *burn.card.input_shape()[1:]), np.uint8)
     expected = (
         (burn.network()(torch.from_numpy(batch)) / burn.card.temperature["post"])
         .softmax(1)

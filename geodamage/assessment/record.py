@@ -93,6 +93,7 @@ class ModelUsed:
     sha256: str
     flooded_classes: list[str] | None = None
     """The classes that mean flooded. A record without them gets them from the classes' names."""
+    accuracy: str = ""
 
     def __post_init__(self) -> None:
         if self.flooded_classes is None:
@@ -113,6 +114,7 @@ class ModelUsed:
             path=model.path.stem if model.is_bundled else str(model.path),
             sha256=model.sha256,
             flooded_classes=card.meanings["flooded"],
+            accuracy=card.accuracy,
         )
 
 

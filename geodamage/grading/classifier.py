@@ -12,7 +12,7 @@ from ..imagery import Pixels, View, windows
 from ..networks import Model, tiling
 from ..networks.runtime import runtime_for, tempered
 from ..runner import Arrays, Runner
-from . import alignment, appearance, visibility
+from . import alignment, appearance, doubt, visibility
 from .findings import Findings, by_block, gathered
 
 __all__ = ["ClassifyJob", "from_classifier"]
@@ -105,6 +105,7 @@ def classify_block(job: ClassifyJob, item: tuple[np.ndarray, np.ndarray]) -> Arr
             outputs[:, : len(card.classes)], card.temperature.get(basis, 1)
         )
     found.probabilities[found.obscured] = np.nan
+    found.needs_review = doubt.needs_review(found.probabilities) | found.obscured
     return vars(found)
 
 
@@ -131,4 +132,4 @@ def from_classifier(
     )
     items = [(buildings[group], may_pair[group]) for group in groups]
     results = runner.map(job.model.card.task, classify_block, job, items, key)
-    return gathered(len(buildings), len(job.model.card.classes), groups, results)
+    return gathered(Findings.blank(len(buildings), len(job.model.card.classes)), groups, results)

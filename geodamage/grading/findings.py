@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ..imagery import windows
+from ..runner import Arrays
 from . import appearance
 
 __all__ = ["BLOCK", "Findings", "by_block", "gathered"]
@@ -31,9 +32,15 @@ class Findings:
     drift: np.ndarray
     """Pixels from there to where the earlier image shows it."""
     traits: np.ndarray
+    needs_review: np.ndarray
+    """Whether a person should look before the grade is relied on."""
+    not_building: np.ndarray
+    """Whether the model is sure that no building stands or stood under the outline."""
+    features: np.ndarray
+    """What the model saw in each building, as (n, width) numbers. The width may be 0."""
 
     @classmethod
-    def blank(cls, count: int, classes: int) -> Findings:
+    def blank(cls, count: int, classes: int, width: int = 0) -> Findings:
         return cls(
             probabilities=np.full((count, classes), np.nan),
             coverage=np.zeros(count),
@@ -43,7 +50,13 @@ class Findings:
             shift=np.zeros((count, 2)),
             drift=np.zeros((count, 2)),
             traits=np.full((count, len(appearance.TRAITS)), np.nan, np.float32),
+            needs_review=np.zeros(count, bool),
+            not_building=np.zeros(count, bool),
+            features=np.zeros((count, width), np.float16),
         )
+
+    def only(self, rows: np.ndarray) -> Findings:
+        return Findings(**{name: values[rows] for name, values in vars(self).items()})
 
     @property
     def classes(self) -> np.ndarray:
@@ -61,9 +74,10 @@ def by_block(buildings: np.ndarray, chosen: np.ndarray) -> list[np.ndarray]:
     return np.split(indices[order], breaks) if len(indices) else []
 
 
-def gathered(count: int, classes: int, groups: list[np.ndarray], results: Any) -> Findings:
-    found = Findings.blank(count, classes)
+def gathered(found: Findings, groups: list[np.ndarray], results: Iterable[Arrays]) -> Findings:
+    """Fill in blank findings from the results of their groups of rows."""
+    columns = vars(found)
     for group, result in zip(groups, results, strict=True):
         for name, values in result.items():
-            getattr(found, name)[group] = values
+            columns[name][group] = values
     return found

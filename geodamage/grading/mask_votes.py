@@ -39,7 +39,11 @@ def from_mask(
             origin = visibility.sight(buildings[group], pixels, mask.grid.gsd).origin
         return {"probabilities": votes / total[:, None], "coverage": coverage, "origin": origin}
 
-    return gathered(len(buildings), len(card.classes), groups, in_threads(tally, groups, workers))
+    return gathered(
+        Findings.blank(len(buildings), len(card.classes)),
+        groups,
+        in_threads(tally, groups, workers),
+    )
 
 
 def class_shares(

@@ -25,6 +25,7 @@ _RESERVED_TASKS = (
     "basis",
     "source",
     "final_damage",
+    "needs_review",
     "geometry",
     "geom",
     "fid",
@@ -62,6 +63,8 @@ class Card:
     """The classes that mean `building` and `flooded`. If not stated, their names decide."""
     data: str = ""
     terms: str = ""
+    accuracy: str = ""
+    """What error to expect on a new event, in plain sentences for a report's reader."""
     scores: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)
 

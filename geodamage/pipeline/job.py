@@ -33,7 +33,7 @@ from ..footprints import task as footprint_task
 from ..footprints.detection import SizeFilter, find_buildings
 from ..formats.cog import Legend
 from ..geodesy import crs_name
-from ..grading import appearance
+from ..grading import doubt
 from ..grading.classifier import ClassifyJob, from_classifier
 from ..grading.findings import Findings
 from ..grading.mask_votes import from_mask
@@ -226,6 +226,10 @@ class Job:
                     )
             buildings = self._buildings(runner, masks, stack)
             findings = list(self._findings(runner, buildings, masks))
+            if self.layer is None:
+                real = ~np.any([found.not_building for _, found in findings], axis=0)
+                buildings = buildings.only(real)
+                findings = [(model, found.only(real)) for model, found in findings]
             view = self.views[lead.card.task]
             table = building_table(
                 buildings, self.post, view, lead, findings, self._aligns, self.has_scale
@@ -238,7 +242,7 @@ class Job:
                 runner.workers,
             )
         main = next(found for model, found in findings if model is lead)
-        unusual = appearance.oddities(main.traits[main.classes >= 0], lead.card.familiar)
+        unusual = doubt.unfamiliar(main, lead.card)
         return table, np.hstack([main.shift, main.drift]), self._record(legends, unusual, runner)
 
     def _write_masks(

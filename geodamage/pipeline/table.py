@@ -35,6 +35,12 @@ class Buildings:
     may_pair: np.ndarray
     layer: gpd.GeoDataFrame | None = None
 
+    def only(self, rows: np.ndarray) -> Buildings:
+        """Return some of the detected buildings."""
+        return Buildings(
+            self.geometry[rows], self.shapes[rows], self.in_aoi[rows], self.may_pair[rows]
+        )
+
 
 def _text(values: np.ndarray) -> pd.Series:
     return pd.Series(values, dtype="string")
@@ -108,6 +114,7 @@ def building_table(
             np.array([None, *(source.name for source in view.scene.sources)], object)[main.origin]
         ),
         "final_damage": grades["damage"],
+        "needs_review": main.needs_review,
     }
     if aligned:
         metres = np.linalg.norm([main.shift, main.drift], axis=2).max(axis=0) * view.grid.gsd
