@@ -59,8 +59,13 @@ class TorchRuntime:
     """Turns uint8 batches into probabilities. Calls from several threads share the devices."""
 
     def __init__(
-        self, network: torch.nn.Module, devices: list[torch.device], bfloat16: bool = False
+        self,
+        network: torch.nn.Module,
+        devices: list[torch.device],
+        bfloat16: bool = False,
+        features: bool = False,
     ) -> None:
+        self._features = features
         self.name, self._bfloat16 = f"torch {devices[0].type}", bfloat16
         copies = [network, *(copy.deepcopy(network) for _ in devices[1:])]
         self._replicas = [
@@ -88,18 +93,22 @@ class TorchRuntime:
             self.batch_pixels = len(batch) // 2 * pixels
         return self(batch)
 
+    def _outputs(self, network: Any, pixels: torch.Tensor) -> torch.Tensor:
+        if self._features:
+            return torch.as_tensor(network.body.with_features(network.normalize(pixels))).float()
+        return probabilities(network(pixels).contiguous().float())
+
     def _run(self, batch: np.ndarray) -> np.ndarray:
         network, device, lock = self._replicas[next(self._turn) % len(self._replicas)]
         pixels = torch.from_numpy(batch)
         with torch.inference_mode(), autocast(device, self._bfloat16):
             if device.type != "cuda":
                 with lock:
-                    logits = network(pixels.to(device)).contiguous().float()
-                    return probabilities(logits).cpu().numpy()
+                    return self._outputs(network, pixels.to(device)).cpu().numpy()
             # Only queueing holds the lock, so the card always has another thread's batch waiting.
             pixels, done = pixels.pin_memory(), torch.cuda.Event()
             with lock, torch.cuda.device(device):
-                result = probabilities(network(pixels.to(device, non_blocking=True)).float())
+                result = self._outputs(network, pixels.to(device, non_blocking=True))
                 host = torch.empty(result.shape, pin_memory=True)
                 host.copy_(result.contiguous(), non_blocking=True)
                 done.record()

@@ -23,7 +23,7 @@ from .onnx_runtime import OnnxRuntime
 
 __all__ = ["Runtime", "device_for", "features_runtime", "runtime_for", "tempered"]
 
-_loaded: dict[tuple[str, str, str], Runtime] = {}
+_loaded: dict[tuple[str, str, str, bool], Runtime] = {}
 _lock = threading.Lock()
 _DIGEST = 32
 
@@ -62,25 +62,27 @@ def device_for(name: str) -> str:
 
 def runtime_for(model: Model, device: str = "auto", basis: str = "post") -> Runtime:
     """Return a model's runtime. A process loads each only once."""
-    key = model.sha256, device_for(device), basis
+    return _runtime(model, device, basis, features=False)
+
+
+def features_runtime(model: Model, basis: str, device: str = "cpu") -> Runtime:
+    """Return a runtime that gives a grader's logits followed by its features."""
+    return _runtime(model, device, basis, features=True)
+
+
+def _runtime(model: Model, device: str, basis: str, features: bool) -> Runtime:
+    device = device_for(device)
+    key = model.sha256, device, basis, features
     with _lock:
         if key not in _loaded:
-            graph = _cached_graph(model, basis) if key[1] == "cpu" else b""
+            graph = _cached_graph(model, basis, features) if device == "cpu" else b""
             if graph:
                 _loaded[key] = OnnxRuntime(graph)
             else:
                 from .devices import TorchRuntime, resolve_devices
 
-                _loaded[key] = TorchRuntime(model.network(), resolve_devices(key[1]))
-        return _loaded[key]
-
-
-def features_runtime(model: Model, basis: str) -> Runtime:
-    """Return a runtime, on the CPU, for a grader's logits followed by its features."""
-    key = model.sha256, "features", basis
-    with _lock:
-        if key not in _loaded:
-            _loaded[key] = OnnxRuntime(_cached_graph(model, basis, features=True))
+                devices = resolve_devices(device)
+                _loaded[key] = TorchRuntime(model.network(), devices, features=features)
         return _loaded[key]
 
 
