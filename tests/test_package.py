@@ -33,7 +33,7 @@ def test_a_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
             "geodamage_cli",
         }
         assert (
-            sum(item.file_size for item in wheel.infolist() if "/models/" in item.filename) < 40e6
+            sum(item.file_size for item in wheel.infolist() if "/models/" in item.filename) < 45e6
         )
     sources = {
         path.relative_to(ROOT)

@@ -18,6 +18,7 @@ from ..box import Box
 from ..imagery import Scene, Source
 from ..imagery.handles import is_url
 from .cog import Legend
+from .print_layout import PrintLayout, layout_element
 
 __all__ = ["ProjectLayer", "imagery_layers", "mask_style", "relative", "write_project"]
 
@@ -105,9 +106,11 @@ def imagery_layers(scene: Scene, label: str, draft: Path, folder: Path) -> Itera
             ].append(source)
     for number, sources in enumerate(groups.values(), 1):
         first = sources[0]
-        name, path = f"{label}: {Path(first.name).name}", relative(first.path, folder)
+        name = f"{label}: {Path(first.name).name}"
+        path = relative(first.path, folder)
         if len(sources) > 1:
-            name, path = f"{label}: {len(sources):,} tiles", f"{label.lower()}-{number}.vrt"
+            name = f"{label}: {len(sources):,} tiles"
+            path = f"{label.lower()}-{number}.vrt"
             _mosaic(sources, folder).write(draft / path, "utf-8")
         yield ProjectLayer(name, path, first.grid.crs, _picture_style(scene, first))
 
@@ -132,9 +135,8 @@ def _mosaic(sources: Sequence[Source], folder: Path) -> ElementTree:
             SubElement(element, "NoDataValue").text = str(first.nodata or 0)
         for source, path, (left, top, right, bottom) in places:
             part = SubElement(element, "ComplexSource")
-            SubElement(
-                part, "SourceFilename", relativeToVRT=str(int(not os.path.isabs(path)))
-            ).text = path
+            is_relative = "0" if os.path.isabs(path) else "1"
+            SubElement(part, "SourceFilename", relativeToVRT=is_relative).text = path
             SubElement(part, "SourceBand").text = str(band)
             rectangles = {
                 "SrcRect": source.grid.box,
@@ -160,51 +162,61 @@ def _add_crs(parent: Element, crs: str | None) -> None:
         SubElement(system, "geographicflag").text = str(parsed.is_geographic).lower()
 
 
+def _add_layer(tree: Element, stored: Element, layer: ProjectLayer, identifier: str) -> None:
+    is_vector = "|layername=" in layer.source
+    provider = "ogr" if is_vector else "gdal"
+    source = layer.source
+    if not os.path.isabs(source) and not source.startswith(("/", "../")):
+        source = f"./{source}"
+    SubElement(
+        tree,
+        "layer-tree-layer",
+        id=identifier,
+        name=layer.name,
+        source=source,
+        providerKey=provider,
+        checked="Qt::Checked" if layer.visible else "Qt::Unchecked",
+        expanded="1" if is_vector and layer.visible else "0",
+    )
+    element = SubElement(stored, "maplayer", type="vector" if is_vector else "raster")
+    SubElement(element, "id").text = identifier
+    SubElement(element, "datasource").text = source
+    SubElement(element, "layername").text = layer.name
+    SubElement(element, "provider").text = provider
+    _add_crs(SubElement(element, "srs"), layer.crs)
+    if layer.style is not None:
+        element.extend(layer.style)
+
+
 def write_project(
-    path: Path, layers: Sequence[ProjectLayer], crs: str | None, bounds: Sequence[float]
+    path: Path,
+    layers: Sequence[ProjectLayer],
+    crs: str | None,
+    bounds: Sequence[float],
+    layout: PrintLayout | None = None,
 ) -> None:
     """Write a project that opens on `bounds` with `layers` from top to bottom."""
     root = Element("qgis", version="3.22.0", projectname="")
     _add_crs(SubElement(root, "projectCrs"), crs)
-    tree, stored = SubElement(root, "layer-tree-group"), SubElement(root, "projectlayers")
+    tree = SubElement(root, "layer-tree-group")
+    stored = SubElement(root, "projectlayers")
     canvas = SubElement(root, "mapcanvas", name="theMapCanvas")
     extent = SubElement(canvas, "extent")
     for tag, value in zip(("xmin", "ymin", "xmax", "ymax"), bounds, strict=True):
         SubElement(extent, tag).text = str(value)
     _add_crs(SubElement(canvas, "destinationsrs"), crs)
     for number, layer in enumerate(layers):
-        vector = "|layername=" in layer.source
-        source = (
-            layer.source
-            if os.path.isabs(layer.source) or layer.source.startswith(("/", "../"))
-            else f"./{layer.source}"
-        )
-        facts = {
-            "id": f"geodamage_layer_{number}",
-            "name": layer.name,
-            "source": source,
-            "providerKey": "ogr" if vector else "gdal",
-        }
-        checked = "Qt::Checked" if layer.visible else "Qt::Unchecked"
-        SubElement(
-            tree,
-            "layer-tree-layer",
-            facts,
-            checked=checked,
-            expanded=str(int(vector and layer.visible)),
-        )
-        element = SubElement(stored, "maplayer", type="vector" if vector else "raster")
-        for tag, key in (
-            ("id", "id"),
-            ("datasource", "source"),
-            ("layername", "name"),
-            ("provider", "providerKey"),
-        ):
-            SubElement(element, tag).text = facts[key]
-        _add_crs(SubElement(element, "srs"), layer.crs)
-        element.extend(list(layer.style if layer.style is not None else ()))
+        identifier = f"geodamage_layer_{number}"
+        _add_layer(tree, stored, layer, identifier)
+        if layout and layer.name == layout.layer and layer.style is not None:
+            page = layout_element(layout, identifier, layer.style, bounds, has_scale=bool(crs))
+            SubElement(root, "Layouts").append(page)
     properties = SubElement(root, "properties")
     SubElement(SubElement(properties, "Paths"), "Absolute", type="bool").text = "false"
     SubElement(SubElement(properties, "SpatialRefSys"), "ProjectionsEnabled", type="int").text = "1"
+    if crs:
+        # With an ellipsoid, the scale bar shows ground metres in every CRS, Web Mercator included.
+        measure = SubElement(properties, "Measure")
+        SubElement(measure, "Ellipsoid", type="QString").text = "EPSG:7030"
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("project.qgs", tostring(root, "utf-8"))

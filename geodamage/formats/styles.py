@@ -29,8 +29,6 @@ __all__ = [
     "reviews_style",
 ]
 
-_GRADE_FIELD = f"coalesce(\"final_damage\", '{NOT_ASSESSED}')"
-
 
 def qml(style: Element) -> str:
     return tostring(style, "unicode")
@@ -117,10 +115,10 @@ def buildings_style(
     geometries: np.ndarray, task: str, classes: Sequence[str], colours: Sequence[str]
 ) -> Element:
     """Colour buildings by their final grade or, with no grades, by another task's class."""
-    field = _GRADE_FIELD if task == "damage" else f"coalesce(\"{task}\", '{NOT_ASSESSED}')"
-    rest = [NOT_ASSESSED, *[NOT_A_BUILDING] * (task == "damage")]
+    column = "final_damage" if task == "damage" else task
+    rest = [NOT_ASSESSED, NOT_A_BUILDING] if task == "damage" else [NOT_ASSESSED]
     style = categories(
-        field,
+        f"coalesce(\"{column}\", '{NOT_ASSESSED}')",
         [*classes, *rest],
         [*colours, *[NOT_ASSESSED_COLOUR] * len(rest)],
         is_points(geometries),
