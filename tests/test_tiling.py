@@ -39,7 +39,7 @@ def test_tile_weights_add_up_to_the_same_everywhere(plan):
     total = np.zeros((plan.height + 200, plan.width + 200))
     for block in plan.box.cells(plan.block):
         for tile in plan.tiles(block):
-            total[tile.within(plan.box)] += plan.weights(tile)
+            total[tile.within(plan.box)] += plan.fading(tile).weights()
     inside = total[: plan.height, : plan.width]
     assert inside.min() > 0.9999 * inside.max() > 0
 

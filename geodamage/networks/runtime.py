@@ -21,7 +21,7 @@ from ..files import new_file
 from .modelfile import Model
 from .onnx_runtime import OnnxRuntime
 
-__all__ = ["Runtime", "device_for", "features_runtime", "runtime_for", "tempered"]
+__all__ = ["Runtime", "device_for", "features_runtime", "runtime_for", "runtime_name", "tempered"]
 
 _loaded: dict[tuple[str, str, str, bool], Runtime] = {}
 _lock = threading.Lock()
@@ -68,6 +68,13 @@ def runtime_for(model: Model, device: str = "auto", basis: str = "post") -> Runt
 def features_runtime(model: Model, basis: str, device: str = "cpu") -> Runtime:
     """Return a runtime that gives a grader's logits followed by its features."""
     return _runtime(model, device, basis, features=True)
+
+
+def runtime_name(model: Model, device: str) -> str | None:
+    """Return what has run a model in this process, such as `onnxruntime cpu`, if anything has."""
+    wanted = model.sha256, device_for(device)
+    names = {runtime.name for key, runtime in _loaded.items() if key[:2] == wanted}
+    return ", ".join(sorted(names)) or None
 
 
 def _runtime(model: Model, device: str, basis: str, features: bool) -> Runtime:

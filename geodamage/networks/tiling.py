@@ -7,10 +7,12 @@ the scores that spill over its right and bottom edges to its neighbours.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -18,11 +20,16 @@ from ..box import Box
 from ..errors import require_range
 
 __all__ = [
+    "FLIPS",
     "NODATA",
+    "BlockWork",
     "Decide",
+    "Fading",
     "Patch",
     "Plan",
     "Predict",
+    "Scores",
+    "blank_classes",
     "default_overlap",
     "most_likely",
     "predict_block",
@@ -31,13 +38,20 @@ __all__ = [
 ]
 
 NODATA = 255
+FLIPS = ((1,), (2,), (1, 2))
+"""The axes of (n, h, w, 3) tiles that test-time augmentation flips."""
 _TOTAL = 60_000
 _MULTIPLE = 32
 
 Predict = Callable[[np.ndarray], np.ndarray]
 """From uint8 (n, h, w, 3) to probabilities (n, classes, h, w)."""
-Decide = Callable[[np.ndarray, float], np.ndarray]
-"""From (classes, h, w) scores and their sum to uint8 classes."""
+Scores = Any
+"""Whole numbers of shape (classes, h, w), in a NumPy array or a torch tensor on any device."""
+Decide = Callable[[Scores, float], Any]
+"""From scores and their sum to uint8 classes, in the same kind of array.
+
+It fills in `blank_classes(scores)`, and uses only operations that NumPy and torch share.
+"""
 
 
 def default_overlap(tile: int) -> int:
@@ -45,13 +59,49 @@ def default_overlap(tile: int) -> int:
     return tile // 8
 
 
-def most_likely(scores: np.ndarray, total: float) -> np.ndarray:
+def blank_classes(scores: Scores) -> Any:
+    """Return class 0 for every pixel, as uint8, on the device that holds the scores."""
+    if isinstance(scores, np.ndarray):
+        return np.zeros(scores.shape[1:], np.uint8)
+    return scores.new_zeros(scores.shape[1:]).byte()
+
+
+def most_likely(scores: Scores, total: float) -> Any:
     """Pick each pixel's highest-scoring class."""
-    best, classes = scores[0], np.zeros(scores.shape[1:], np.uint8)
+    classes = blank_classes(scores)
+    best = scores[0]
     for index in range(1, len(scores)):
-        np.putmask(classes, scores[index] > best, index)
-        best = np.maximum(best, scores[index])
+        classes[scores[index] > best] = index
+        best = best.clip(min=scores[index])
     return classes
+
+
+class Fading(NamedTuple):
+    """A tile's size, and the sides on which another tile overlaps it."""
+
+    height: int
+    width: int
+    overlap: int
+    top: bool
+    bottom: bool
+    left: bool
+    right: bool
+
+    @lru_cache(maxsize=32)  # noqa: B019
+    def weights(self) -> np.ndarray:
+        """Return the tile's share of each pixel."""
+        down = self._along(self.height, self.top, self.bottom)
+        across = self._along(self.width, self.left, self.right)
+        return (np.outer(down, across) * _TOTAL).astype(np.float32)
+
+    def _along(self, size: int, fade_in: bool, fade_out: bool) -> np.ndarray:
+        ramp = (np.arange(self.overlap) + 0.5) / max(self.overlap, 1)
+        side = np.ones(size)
+        if fade_in:
+            side[: self.overlap] *= ramp
+        if fade_out:
+            side[size - self.overlap :] *= ramp[::-1]
+        return side
 
 
 @dataclass(frozen=True)
@@ -87,7 +137,7 @@ class Plan:
         return range(first, min(first + self.block, max(length - self.overlap, 1)), self.stride)
 
     def _size(self, start: int, length: int) -> int:
-        needed = max(-((start - length) // _MULTIPLE), 2) * _MULTIPLE
+        needed = max(math.ceil((length - start) / _MULTIPLE), 2) * _MULTIPLE
         return min(needed, self.tile) if self.any_size else self.tile
 
     def tiles(self, block: Box) -> list[Box]:
@@ -101,25 +151,25 @@ class Plan:
         """Return all the ground that a block's tiles can see."""
         return Box(block.col, block.row, self.block + self.overlap, self.block + self.overlap)
 
-    def weights(self, tile: Box) -> np.ndarray:
-        """Return a tile's share of each pixel: it fades wherever another tile overlaps it."""
-        down = (tile.height, tile.row > 0, tile.row + self.tile < self.height)
-        across = (tile.width, tile.col > 0, tile.col + self.tile < self.width)
-        return _weights(self.overlap, down, across)
+    def fading(self, tile: Box) -> Fading:
+        return Fading(
+            tile.height,
+            tile.width,
+            self.overlap,
+            top=tile.row > 0,
+            bottom=tile.row + self.tile < self.height,
+            left=tile.col > 0,
+            right=tile.col + self.tile < self.width,
+        )
 
-
-@lru_cache(maxsize=32)
-def _weights(overlap: int, *axes: tuple[int, bool, bool]) -> np.ndarray:
-    ramp = (np.arange(overlap) + 0.5) / max(overlap, 1)
-    sides = []
-    for size, fade_in, fade_out in axes:
-        side = np.ones(size)
-        if fade_in:
-            side[:overlap] *= ramp
-        if fade_out:
-            side[size - overlap :] *= ramp[::-1]
-        sides.append(side)
-    return (np.outer(*sides) * _TOTAL).astype(np.float32)
+    def rims(self, block: Box) -> tuple[Box, Box, Box, Box]:
+        """Return the strips that a block shares with others: top, left, bottom and right."""
+        return (
+            Box(block.col, block.row, self.block, self.overlap),
+            Box(block.col, block.row, self.overlap, self.block),
+            Box(block.col, block.row + self.block, self.block + self.overlap, self.overlap),
+            Box(block.col + self.block, block.row, self.overlap, self.block),
+        )
 
 
 @dataclass
@@ -133,57 +183,78 @@ class Patch:
     right: np.ndarray
 
 
-def _rims(plan: Plan, block: Box) -> tuple[Box, Box, Box, Box]:
-    col, row, size, overlap = block.col, block.row, plan.block, plan.overlap
-    return (
-        Box(col, row, size, overlap),
-        Box(col, row, overlap, size),
-        Box(col, row + size, size + overlap, overlap),
-        Box(col + size, row, overlap, size),
-    )
+@dataclass(frozen=True)
+class BlockWork:
+    """A block's tiles that hold imagery. `rgb` covers `reach`, and so do the scores."""
+
+    plan: Plan
+    block: Box
+    tiles: list[Box]
+    rgb: np.ndarray
+    decide: Decide
+
+    @property
+    def reach(self) -> Box:
+        return self.plan.reach(self.block)
+
+    @property
+    def inside(self) -> tuple[slice, slice]:
+        """The block's own pixels."""
+        return self.block.clipped(self.plan.box).within(self.reach)
+
+    def results(self, scores: Scores) -> list[Any]:
+        """Return the block's classes, followed by the scores at its four rims."""
+        classes = self.decide(scores[:, *self.inside], _TOTAL)
+        rims = [scores[:, *rim.within(self.reach)] for rim in self.plan.rims(self.block)]
+        return [classes, *rims]
+
+
+@runtime_checkable
+class _Blender(Protocol):
+    """A runtime that flips, blends and decides on its own device."""
+
+    def blend(self, work: BlockWork) -> list[np.ndarray]: ...
 
 
 def _flip_average(predict: Predict, batch: np.ndarray) -> np.ndarray:
     total = predict(batch).copy()
-    for axes in ((1,), (2,), (1, 2)):
+    for axes in FLIPS:
         flipped = predict(np.ascontiguousarray(np.flip(batch, axes)))
         total += np.flip(flipped, tuple(axis + 1 for axis in axes))
     return total / 4
 
 
+def _blend_in_numpy(work: BlockWork, predict: Predict) -> list[np.ndarray]:
+    """Blend on a CPU without torch. One tile at a time is fastest there, as it stays in cache."""
+    scores = None
+    for tile in work.tiles:
+        place = tile.within(work.reach)
+        batch = np.ascontiguousarray(work.rgb[place])[None]
+        (result,) = _flip_average(predict, batch) if work.plan.tta else predict(batch)
+        if scores is None:
+            scores = np.zeros((len(result), *work.reach.shape), np.uint16)
+        scores[:, *place] += (result * work.plan.fading(tile).weights()).astype(np.uint16)
+    return work.results(scores)
+
+
 def predict_block(
-    plan: Plan,
-    block: Box,
-    rgb: np.ndarray,
-    valid: np.ndarray,
-    predict: Predict,
-    decide: Decide,
-    batch_size: int = 1,
+    plan: Plan, block: Box, rgb: np.ndarray, valid: np.ndarray, predict: Predict, decide: Decide
 ) -> Patch | None:
     """Predict a block from the pixels of `plan.reach(block)`. Return None if it has no imagery."""
-    reach = plan.reach(block)
     if not valid.any():
         return None
-    by_shape = defaultdict(list)
-    for tile in plan.tiles(block):
-        if valid[tile.within(reach)].any():
-            by_shape[tile.shape].append(tile)
-    scores = None
-    for tiles in by_shape.values():
-        for start in range(0, len(tiles), batch_size):
-            chosen = tiles[start : start + batch_size]
-            batch = np.stack([rgb[tile.within(reach)] for tile in chosen])
-            results = _flip_average(predict, batch) if plan.tta else predict(batch)
-            if scores is None:
-                scores = np.zeros((results.shape[1], *reach.shape), np.uint16)
-            for tile, result in zip(chosen, results, strict=True):
-                scores[:, *tile.within(reach)] += (result * plan.weights(tile)).astype(np.uint16)
-    if scores is None:
-        scores = np.zeros((1, *reach.shape), np.uint16)
-    inside = block.clipped(plan.box)
-    classes = decide(scores[:, *inside.within(reach)], _TOTAL)
-    classes[~valid[inside.within(reach)]] = NODATA
-    return Patch(classes, *(scores[:, *rim.within(reach)].copy() for rim in _rims(plan, block)))
+    reach = plan.reach(block)
+    tiles = [tile for tile in plan.tiles(block) if valid[tile.within(reach)].any()]
+    work = BlockWork(plan, block, tiles, rgb, decide)
+    if not tiles:
+        # The raster ends inside the margin that the neighbours' tiles cover.
+        classes, *rims = work.results(np.zeros((1, *reach.shape), np.uint16))
+    elif isinstance(predict, _Blender):
+        classes, *rims = predict.blend(work)
+    else:
+        classes, *rims = _blend_in_numpy(work, predict)
+    classes[~valid[work.inside]] = NODATA
+    return Patch(classes, *(rim.astype(np.uint16) for rim in rims))
 
 
 def stitch(
@@ -197,7 +268,7 @@ def stitch(
             del spills[passed]
         if patch is None:
             continue
-        top, left, bottom, right = _rims(plan, block)
+        top, left, bottom, right = plan.rims(block)
         for rim, spill in ((bottom, patch.bottom), (right, patch.right)):
             for neighbour in rim.cells(plan.block):
                 spills[neighbour].append((rim, spill))
@@ -222,7 +293,8 @@ def predict_image(
 
     def patch(block: Box) -> tuple[Box, Patch | None]:
         reach = plan.reach(block)
-        pixels, mask = np.zeros((*reach.shape, 3), np.uint8), np.zeros(reach.shape, bool)
+        pixels = np.zeros((*reach.shape, 3), np.uint8)
+        mask = np.zeros(reach.shape, bool)
         reach.paste(pixels, plan.box, rgb)
         reach.paste(mask, plan.box, valid)
         return block, predict_block(plan, block, pixels, mask, predict, decide)

@@ -19,6 +19,8 @@ from ..runner import Arrays, Runner
 
 __all__ = ["SegmentJob", "Tiles", "run_segmentation"]
 
+_LARGEST_BLOCK = 2048
+
 
 @dataclass(frozen=True)
 class Tiles:
@@ -29,7 +31,8 @@ class Tiles:
     block: int | None = None
     tta: bool = False
 
-    def plan(self, grid: Grid, tile: int, workers: int) -> tiling.Plan:
+    def plan(self, grid: Grid, tile: int, workers: int, device: str = "cpu") -> tiling.Plan:
+        """Return the plan for a grid. `tile` is the model's own size of tile."""
         tile = self.tile or tile
         plan = tiling.Plan(
             grid.width,
@@ -38,9 +41,11 @@ class Tiles:
             tiling.default_overlap(tile) if self.overlap is None else self.overlap,
             tta=self.tta,
         )
-        # Blocks are as large as will still keep every worker busy.
-        enough = int(math.sqrt(grid.width * grid.height / (8 * workers)))
-        return replace(plan, per_block=max((self.block or min(enough, 2048)) // plan.stride, 1))
+        block = _LARGEST_BLOCK
+        if device == "cpu":
+            # Each core runs the network on a block of its own, so there must be enough of them.
+            block = min(int(math.sqrt(grid.width * grid.height / (8 * workers))), block)
+        return replace(plan, per_block=max((self.block or block) // plan.stride, 1))
 
 
 @dataclass(frozen=True)
@@ -57,9 +62,7 @@ def segment_block(job: SegmentJob, block: Box) -> Arrays:
     reach = job.plan.reach(block)
     pixels = job.view.read(reach)
     valid = pixels.valid if job.region is None else pixels.valid & inside(job.region, reach)
-    run = job.runtime()
-    batch = max(run.batch_pixels // job.plan.tile**2, 1)
-    patch = tiling.predict_block(job.plan, block, pixels.rgb, valid, run, job.decide, batch)
+    patch = tiling.predict_block(job.plan, block, pixels.rgb, valid, job.runtime(), job.decide)
     return vars(patch) if patch else {}
 
 
