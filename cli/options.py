@@ -8,10 +8,14 @@ from typing import Any
 
 import click
 
+from geodamage import progress
+
 Decorator = Callable[[Any], Any]
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """Return several options as one decorator."""
+
     def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -32,6 +36,11 @@ def _level(level: int) -> Callable[..., None]:
             logging.getLogger("geodamage").setLevel(level)
 
     return callback
+
+
+def _progress(context: click.Context, _option: click.Parameter, style: str | None) -> None:
+    if style == "json":
+        context.with_resource(progress.as_json())
 
 
 def numbers(kind: type) -> Callable[..., Any]:
@@ -56,7 +65,7 @@ def output(metavar: str, default: str) -> Decorator:
         click.option(
             "-o", "--output", metavar=metavar, help=f"Where to write.  [default: {default}]"
         ),
-        click.option("--overwrite", is_flag=True, help="Replace earlier output."),
+        click.option("--overwrite", is_flag=True, help="Replace the output of an earlier run."),
     )
 
 
@@ -67,7 +76,7 @@ verbosity = together(
         is_flag=True,
         expose_value=False,
         callback=_level(logging.DEBUG),
-        help="Say more.",
+        help="Print details of the work, and where an error arose.",
     ),
     click.option(
         "-q",
@@ -77,6 +86,14 @@ verbosity = together(
         callback=_level(logging.WARNING),
         help="Print only warnings and errors.",
     ),
+    click.option(
+        "--progress",
+        type=click.Choice(["bar", "json"]),
+        expose_value=False,
+        callback=_progress,
+        help="How to show progress: a bar, or JSON lines on standard error for other programs.  "
+        "[default: bar]",
+    ),
 )
 rasters = click.argument("rasters", metavar="RASTER...", nargs=-1, required=True)
 assessment = click.argument("assessment", metavar="DIR")
@@ -84,29 +101,47 @@ pre = click.option(
     "--pre",
     metavar="RASTER",
     multiple=True,
-    help="Imagery from before the event: a file, folder or URL. Repeatable.",
+    help="Imagery from before the event: a file, folder, zip, catalog or URL. "
+    "You can give this option several times.",
+)
+event_date = click.option(
+    "--event-date",
+    metavar="YYYY-MM-DD",
+    help="The day on which the event began. Imagery with an earlier date is used as --pre.",
+)
+clip = click.option(
+    "--clip", is_flag=True, help="Leave out the rows of the layer that are not near the imagery."
 )
 device = click.option(
     "--device",
     default="auto",
     show_default=True,
     metavar="NAME",
-    help="auto, cpu, mps, cuda (every card) or cuda:N.",
+    help="Where the networks run: auto, cpu, mps (an Apple GPU), cuda (NVIDIA GPUs), "
+    "or cuda:N for one of several.",
 )
-workers = click.option("--workers", type=int, metavar="N", help="Threads.  [default: one a core]")
+workers = click.option(
+    "--workers",
+    type=int,
+    metavar="N",
+    help="How many threads do the work.  [default: one for each core]",
+)
 scheduler = click.option(
-    "--scheduler", metavar="ADDRESS", help="Run on a Dask cluster, such as tcp://host:8786."
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Run the work on the Dask cluster at this address, such as tcp://host:8786.",
 )
 tta = click.option(
     "--tta",
     is_flag=True,
-    help="Average masks over four flips: better outlines, four times the work.",
+    help="Look at the image in four mirrored forms and average the results. "
+    "The outlines are better, and finding them takes four times as long.",
 )
 hold_out = click.option(
     "--hold-out",
     metavar="EVENT",
     multiple=True,
-    help="Make every scene of this event the test split. Repeatable.",
+    help="Keep every scene of this event for testing. You can give this option several times.",
 )
 sampler_steps = click.option(
     "--sampler-steps",
@@ -114,31 +149,43 @@ sampler_steps = click.option(
     default=10,
     show_default=True,
     metavar="N",
-    help="A diffusion model's denoising steps; 500 is the full DDPM.",
+    help="How many steps a diffusion model takes for each prediction. "
+    "More steps are slower, and 500 is the full method.",
 )
 raster_crs = click.option(
-    "--raster-crs", metavar="CRS", help="CRS of rasters that have none: EPSG code or .prj file."
+    "--raster-crs",
+    metavar="CRS",
+    help="The coordinate reference system (CRS) of rasters that name none. "
+    "Give a code such as EPSG:32610, or a .prj file.",
 )
 imagery = together(
     raster_crs,
     click.option(
-        "--gsd", type=float, metavar="METRES", help="Pixel size of images that have no CRS."
+        "--gsd",
+        type=float,
+        metavar="METRES",
+        help="The size of one pixel on the ground, for images that have no CRS.",
     ),
     click.option(
         "--bands",
         metavar="R,G,B",
         callback=numbers(int),
-        help="Band numbers of the colours, such as 3,2,1.",
+        help="The numbers of the red, green and blue bands, such as 3,2,1.",
     ),
 )
 layers = together(
     click.option(
-        "--crs", metavar="CRS", help="CRS of a layer that has none: EPSG code or .prj file."
+        "--crs",
+        metavar="CRS",
+        help="The coordinate reference system (CRS) of a layer that names none. "
+        "Give a code such as EPSG:4326, or a .prj file.",
     ),
     click.option(
-        "--layer", metavar="NAME", help="Layer or sheet to read from a file with several."
+        "--layer", metavar="NAME", help="The layer or sheet to read, if the file holds several."
     ),
     click.option(
-        "--encoding", metavar="NAME", help="Encoding of a table that is not UTF-8, such as cp1252."
+        "--encoding",
+        metavar="NAME",
+        help="The text encoding of a table that is not UTF-8, such as cp1252.",
     ),
 )
