@@ -12,6 +12,7 @@ from geodamage import GeodamageError, __version__
 from . import (
     adapt,
     crop,
+    describe,
     evaluate,
     explain,
     infer,
@@ -37,7 +38,20 @@ def cli() -> None:
     """
 
 
-for _module in (adapt, crop, evaluate, explain, infer, map, models, report, review, spread, train):
+for _module in (
+    adapt,
+    crop,
+    describe,
+    evaluate,
+    explain,
+    infer,
+    map,
+    models,
+    report,
+    review,
+    spread,
+    train,
+):
     cli.add_command(_module.command)
 
 

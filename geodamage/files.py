@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
+import shutil
 import unicodedata
+import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -78,7 +79,13 @@ def new_file(path: Path, overwrite: bool = True) -> Iterator[Path]:
     refuse_existing(path, overwrite)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as folder:
-            yield Path(folder, path.name)
+        # On Windows, files made in a `tempfile` folder stay readable by their owner alone, even
+        # after they move. A plain folder passes on the permissions of the place that it is in.
+        folder = path.with_name(f".draft-{uuid.uuid4().hex[:12]}")
+        folder.mkdir()
+        try:
+            yield folder / path.name
             for name in sorted(os.listdir(folder)):
-                os.replace(Path(folder, name), path.with_name(name))
+                os.replace(folder / name, path.with_name(name))
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)

@@ -28,6 +28,7 @@ COLUMNS = [
     "basis",
     "source",
     "final_damage",
+    "needs_review",
 ]
 
 
