@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import geodamage
+from geodamage.chips.splitting import split_apart
 from geodamage.imagery import Source
-from geodamage.layers.places import split_apart
 
 
 def chip(manifest, row=0, column="chip"):

@@ -14,7 +14,7 @@ import geodamage
 from geodamage.files import unique_names
 from geodamage.layers import LayerOptions, matching_rows, read_layer, without_collisions
 from geodamage.layers.places import clusters
-from geodamage.layers.scales import convert
+from geodamage.layers.scales import convert, read_grades
 
 XY = [[-122.5, 38.25], [-122.75, 38.5]]
 TABLES = {
@@ -196,6 +196,38 @@ def test_scales():
     ):
         with pytest.raises(geodamage.LayerError, match=cause):
             convert(labels, "joint")
+
+
+@pytest.mark.parametrize(
+    ("column", "labels"),
+    [
+        ("DMG_LEVEL", ["NOD", "AFF", "MIN", "MAJ", "DES", "UNK"]),
+        (
+            "damage_gra",
+            [
+                "No visible damage",
+                *["Possibly damaged"] * 2,
+                "Damaged",
+                "Destroyed",
+                "Not Analysed",
+            ],
+        ),
+        (
+            "Main_Damage_Site_Class",
+            [
+                "No Visible Damage",
+                "Possible Damage",
+                "Moderate Damage",
+                "Severe Damage",
+                "Destroyed",
+                "Impact Crater (Damage to Road)",
+            ],
+        ),
+    ],
+)
+def test_the_agencies_own_spellings(column, labels):
+    grades, _ = read_grades(pd.DataFrame({column: labels}), "a.gpkg", None)
+    assert grades.tolist() == [0, 1, 1, 2, 3, -1]
 
 
 @given(

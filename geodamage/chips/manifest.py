@@ -23,11 +23,12 @@ from ..formats.geopackage import write_layer
 from ..imagery import View
 from ..layers import column_named, in_crs, lacks_geometry, matching_rows, usable, without_collisions
 from ..layers.attributes import as_text
-from ..layers.places import places, split_apart
+from ..layers.places import places
 from ..layers.scales import convert
 from ..networks.tiling import NODATA
 from .annotations import ANNOTATIONS, Annotated
 from .batches import Cut, Shapes
+from .splitting import split_apart
 
 __all__ = ["FILES", "FORMAT", "Export", "Features"]
 

@@ -2,16 +2,29 @@
 
 from .attributes import column_named, matching_rows, without_collisions
 from .placing import in_crs, lacks_geometry, require_overlap, usable
-from .vectors import Layer, LayerOptions, layer_name, read_layer
+from .vectors import (
+    Layer,
+    LayerOptions,
+    NamedLayer,
+    is_regional,
+    layer_name,
+    read_aoi,
+    read_buildings,
+    read_layer,
+)
 
 __all__ = [
     "Layer",
     "LayerOptions",
+    "NamedLayer",
     "column_named",
     "in_crs",
+    "is_regional",
     "lacks_geometry",
     "layer_name",
     "matching_rows",
+    "read_aoi",
+    "read_buildings",
     "read_layer",
     "require_overlap",
     "usable",

@@ -25,9 +25,9 @@ def column_named(frame: pd.DataFrame, name: str, flag: str) -> str:
     def plain(text: object) -> str:
         return re.sub(r"[\W_]", "", str(text)).lower()
 
-    matches = (
-        [name] if name in frame.columns else [c for c in frame.columns if plain(c) == plain(name)]
-    )
+    if name in frame.columns:
+        return name
+    matches = [column for column in frame.columns if plain(column) == plain(name)]
     if len(matches) != 1:
         columns = ", ".join(str(column) for column in frame.columns if column != "geometry")
         raise LayerError(f"{flag} {name!r} is not a column; use one of: {columns}.")
@@ -36,15 +36,13 @@ def column_named(frame: pd.DataFrame, name: str, flag: str) -> str:
 
 def as_text(values: pd.Series) -> list[str | None]:
     """Return values as people would write them, with None for empty ones."""
-    texts = (
-        ""
-        if pd.isna(value)
-        else str(int(value))
-        if isinstance(value, float) and value.is_integer()
-        else str(value)
-        for value in _storable(values)
-    )
-    return [text.strip() or None for text in texts]
+    return [None if pd.isna(value) else _written(value) for value in _storable(values)]
+
+
+def _written(value: object) -> str | None:
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value).strip() or None
 
 
 def _storable(values: pd.Series) -> pd.Series:

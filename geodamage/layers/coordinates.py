@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +90,8 @@ def parse_geometry(
 
 def numbers(path: Path, name: str, cells: list[str], lines: list[int], degrees: bool) -> np.ndarray:
     """Read a column of numbers, NaN where empty. In `degrees`, a comma is never thousands."""
+    with suppress(ValueError):
+        return np.array(cells, float)  # Plain numbers, which most columns are, read far faster.
     texts = [re.sub(r"\s|^'", "", unicodedata.normalize("NFKC", cell)) for cell in cells]
     texts = ["" if text.lower() in _MISSING else re.sub("^[−–—]", "-", text) for text in texts]
     # 524,400 may be thousands or decimals; any other use of a comma in the column settles it.

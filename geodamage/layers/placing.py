@@ -80,10 +80,8 @@ def require_overlap(
     """
     if reaches(grid.to_pixels(usable(in_crs(frame, name, grid.crs)), None)).any():
         return
-    xy, crs = (
-        shapely.get_coordinates(frame.geometry.to_numpy()),
-        _crs_of(frame) if grid.crs else None,
-    )
+    xy = shapely.get_coordinates(frame.geometry.to_numpy())
+    crs = _crs_of(frame) if grid.crs else None
     if not len(xy):
         raise LayerError(f"No row of {name} has a geometry; check its coordinate columns.")
     few = xy[:: len(xy) // _SAMPLE + 1]

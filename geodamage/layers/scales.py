@@ -25,10 +25,27 @@ SCALES = {
     ),
     "fema": ("No Damage", "Affected", "Minor", "Major", "Destroyed"),
     "ems": ("No visible damage", "Possibly damaged", "Possibly damaged", "Damaged", "Destroyed"),
+    "unosat": (
+        "No Visible Damage",
+        "Possible Damage",
+        "Moderate Damage",
+        "Severe Damage",
+        "Destroyed",
+    ),
     "binary": ("undamaged", "damaged", "damaged", "damaged", "damaged"),
 }
-_ALSO = {
-    "fema": {"novisibledamage": 0, "unaffected": 0},
+# Other spellings of a level, as `_key` gives them.
+_ALSO: dict[str, dict[str, int | None]] = {
+    "fema": {
+        "novisibledamage": 0,
+        "unaffected": 0,
+        "nod": 0,
+        "aff": 1,
+        "min": 2,
+        "maj": 3,
+        "des": 4,
+        "unk": None,
+    },
     "ems": {
         "notaffected": 0,
         "negligibletoslightdamage": 1,
@@ -36,21 +53,16 @@ _ALSO = {
         "highlydamaged": 3,
         "completelydestroyed": 4,
     },
+    "unosat": {"nodamage": 0, "impactcrater": None},
     "binary": {"nodamage": 0, "notdamaged": 0},
 }
 _ALIASES = {"jds": "joint", "xbd": "joint", "copernicus": "ems", "damaged-or-not": "binary"}
-_GRADE_COLUMNS = (
-    "damage",
-    "grade",
-    "subtype",
-    "label",
-    "verdict",
-    "damagegra",
-    "damagegrade",
-    "damagelevel",
-    "damageclass",
+# UNOSAT numbers its columns by date. With several of them, the user must choose.
+_GRADE_COLUMN = re.compile(
+    r"damage(gra|grade|level|class)?|dmglevel|grade|subtype|label|verdict"
+    r"|(maindamagesiteclass|maindamag|maindam|maindmg)\d*"
 )
-_NO_LABEL = ("inaccessible", "unclassified", "unknown", "notassessed")
+_NO_LABEL = ("inaccessible", "unclassified", "unknown", "notassessed", "notanalysed", "notanalyzed")
 
 
 def _key(label: str) -> str:
@@ -92,7 +104,7 @@ def convert(labels: Sequence[str | None], mapping: str) -> list[str | None]:
             f"The label {unknown[0]!r} is not on the {source} scale "
             f"({', '.join(dict.fromkeys(SCALES[source]))}); correct it or leave its rows out."
         )
-    if source == "binary" != target:
+    if source == "binary" and target != "binary":
         raise LayerError(
             f"Damaged-or-not labels do not say how badly, so they cannot become {target}; "
             "give graded ones."
@@ -106,7 +118,7 @@ def convert(labels: Sequence[str | None], mapping: str) -> list[str | None]:
 
 def read_grades(frame: pd.DataFrame, name: str, field: str | None) -> tuple[np.ndarray, list[str]]:
     """Return each row's grade as an index, or -1 for none, and the classes: four, or else two."""
-    likely = [str(column) for column in frame.columns if _key(str(column)) in _GRADE_COLUMNS]
+    likely = [str(column) for column in frame.columns if _GRADE_COLUMN.fullmatch(_key(str(column)))]
     if not field and len(likely) != 1:
         raise LayerError(
             f"It is unclear which column of {name} has the damage; name it with --label-field."
@@ -114,6 +126,5 @@ def read_grades(frame: pd.DataFrame, name: str, field: str | None) -> tuple[np.n
     texts = as_text(frame[column_named(frame, field or likely[0], "--label-field")])
     scale = "binary" if _recognised({text for text in texts if text}) == "binary" else "joint"
     classes = list(dict.fromkeys(SCALES[scale]))
-    return np.array(
-        [classes.index(label) if label else -1 for label in convert(texts, scale)]
-    ), classes
+    grades = [classes.index(label) if label else -1 for label in convert(texts, scale)]
+    return np.array(grades), classes
