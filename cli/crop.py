@@ -12,45 +12,73 @@ from . import options
 @click.command("crop")
 @options.rasters
 @click.option(
-    "--points", metavar="LAYER", help="Points or polygons to cut around, or to label tiles with."
+    "--points",
+    metavar="LAYER",
+    help="The points or polygons to cut around. With --grid, the polygons to draw in the masks.",
 )
 @options.pre
+@options.event_date
 @click.option(
     "--size",
     default="500",
     show_default=True,
     metavar="N|Nm",
-    help="Side in pixels, or in metres as in 40m.",
+    help="The side of a chip in pixels, or in metres as in 40m.",
 )
-@click.option("--margin", metavar="METRES", help="Cut a polygon's box plus this much on each side.")
-@click.option("--resize", type=int, metavar="PIXELS", help="Resample each chip to this side.")
-@click.option("--blank-outside", is_flag=True, help="Blank and mask all outside a polygon.")
 @click.option(
-    "--format", default="tif", show_default=True, metavar="NAME", help="tif, png or jpeg."
+    "--margin",
+    metavar="METRES",
+    help="Cut each polygon's own box, with this many metres more on each side.",
 )
-@click.option("--label-field", metavar="F", help="Column that sorts chips into class folders.")
+@click.option(
+    "--resize",
+    type=int,
+    metavar="PIXELS",
+    help="Resample each chip to a square of this many pixels.",
+)
+@click.option("--blank-outside", is_flag=True, help="Hide all that lies outside a chip's polygon.")
+@click.option(
+    "--format",
+    default="tif",
+    show_default=True,
+    metavar="NAME",
+    help="The chips' format: tif, png or jpeg.",
+)
+@click.option(
+    "--label-field", metavar="F", help="The column whose values sort the chips into class folders."
+)
 @click.option(
     "--label-map",
     metavar="[FROM:]TO",
-    help="Convert labels between joint, dins, fema, ems and binary.",
+    help="Convert the labels to another damage scale: joint, dins, fema, ems, unosat or binary.",
 )
 @click.option(
-    "--id-field", metavar="F", help="Column that names the files.  [default: the row number]"
+    "--id-field", metavar="F", help="The column that names the files.  [default: the row number]"
 )
 @click.option(
-    "--where", metavar="SQL", help="Keep rows that satisfy this, such as \"kind = 'house'\"."
+    "--where",
+    metavar="SQL",
+    help="Cut only the rows that satisfy this condition, such as \"kind = 'house'\".",
+)
+@options.clip
+@click.option(
+    "--split",
+    metavar="80/10/10",
+    help="The shares for training, validation and testing. Each split gets its share of every "
+    "class, and no two splits share a pixel.",
 )
 @click.option(
-    "--split", metavar="80/10/10", help="Train, val and test shares. No two splits share a pixel."
+    "--grid", is_flag=True, help="Cut tiles on a regular grid, not chips around features."
 )
-@click.option("--grid", is_flag=True, help="Cut tiles on a grid, with label masks.")
-@click.option("--stride", metavar="N|Nm", help="Step between tiles.  [default: --size]")
+@click.option(
+    "--stride", metavar="N|Nm", help="The step from one tile to the next.  [default: --size]"
+)
 @click.option(
     "--annotations",
     metavar="coco,voc",
     multiple=True,
     callback=options.words,
-    help="Also write COCO or Pascal VOC.",
+    help="Also write the polygons on each chip as COCO or Pascal VOC.",
 )
 @options.output("DIR", "<raster stem>-chips")
 @options.imagery
@@ -59,18 +87,13 @@ from . import options
 @options.scheduler
 @options.verbosity
 def command(**arguments: Any) -> None:
-    """Cut a chip around each point or polygon, or tiles on a grid.
+    """Cut a small image around each point or polygon.
+
+    These images, called chips, are for training a model or for looking through by eye. With
+    --grid, the whole imagery is cut into tiles instead.
 
     \b
     geodamage crop flight/ --points dins.csv --size 40m --label-field Damage --label-map binary
     geodamage crop after.tif --points outlines.gpkg --grid --size 256 --stride 128
     """
-    manifest = geodamage.crop(**arguments)
-    counts = ", ".join(
-        f"{count:,} {status}" for status, count in manifest["status"].value_counts().items()
-    )
-    tiles = f", on {manifest.attrs['cut']:,} tiles" * arguments["grid"]
-    options.say(
-        f"{len(manifest):,} rows: {counts}{tiles}.\nChips and manifest.gpkg are in "
-        f"{manifest.attrs['folder']}"
-    )
+    options.say(geodamage.crop(**arguments).attrs["summary"])

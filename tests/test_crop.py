@@ -211,6 +211,25 @@ def test_splits_never_touch(seed, count, size):
     )
 
 
+@given(st.integers(0, 10**6), st.floats(5, 45))
+def test_splits_share_out_a_class_that_lies_on_one_side(seed, size):
+    corners = np.random.default_rng(seed).random((400, 2)) * 1000
+    burnt = corners[:, 0] > 750
+    splits = split_apart(shapely.box(*corners.T, *(corners + size).T), [70, 15, 15], burnt)
+    for members in (splits[burnt], splits[~burnt]):
+        kept = members[members >= 0]
+        assert len(kept) > 0.85 * len(members)
+        assert np.bincount(kept) / len(kept) == pytest.approx([0.7, 0.15, 0.15], abs=0.06)
+
+
+@pytest.mark.parametrize("size", ["24m", "40m", "60m"])
+def test_every_split_of_the_sample_has_both_classes(size):
+    manifest = geodamage.crop(AFTER, POINTS, size=size, split="70/15/15", label_field="grade")
+    shares = pd.crosstab(manifest.split, manifest.label, normalize="columns")
+    assert shares.loc[["val", "test"]].to_numpy() == pytest.approx(0.15, abs=0.05)
+    assert manifest.groupby("place").split.nunique().max() == 1
+
+
 def test_split_chips_share_no_pixel_even_in_one_dense_town():
     manifest = geodamage.crop(AFTER, POINTS, size=120, split="60/20/20", label_field="grade")
     cut = manifest[manifest.chip.notna()]
@@ -302,10 +321,46 @@ def test_overwriting_replaces_only_our_own_files(tmp_path, run, refused):
         "manifest.gpkg",
         "notes.txt",
     ]
-    (tmp_path / "theirs/masks").mkdir(parents=True)
-    assert "not made by" in refused(
-        "crop", AFTER, "--points", POINTS, "-o", "theirs", "--overwrite"
-    )
+
+
+@pytest.mark.parametrize("theirs", ["pre/old.tif", "masks/a/1.png", "annotations/coco.json"])
+def test_a_folder_that_crop_did_not_write_is_left_alone(run, theirs):
+    command = ("crop", AFTER, "--points", OUTLINES, "--size", 8, "-o", "out", "--overwrite")
+    run(*command)
+    Path("out", theirs).parent.mkdir(parents=True)
+    Path("out", theirs).write_text("mine")
+    run(*command)
+    assert Path("out", theirs).read_text() == "mine"
+
+
+@pytest.mark.parametrize("theirs", ["pre/old.tif", "chips/notes.txt", "annotations/mine.xml"])
+def test_a_run_that_would_delete_a_users_file_is_refused(run, refused, theirs):
+    command = ("crop", AFTER, "--points", OUTLINES, "--size", 8, "-o", "out", "--overwrite")
+    everything = ("--pre", BEFORE, "--format", "png", "--annotations", "coco,voc")
+    run(*command, *everything)
+    Path("out", theirs).write_text("mine")
+    assert Path(theirs).name in refused(*command, *everything)
+    assert "not made by" in refused(*command)
+    Path("out", theirs).unlink()
+    run(*command)
+    assert not Path("out/pre").exists() and not Path("out/annotations").exists()
+
+
+def test_an_input_is_never_replaced(run, refused):
+    Path("out").mkdir()
+    Path("out/manifest.csv").write_bytes(POINTS.read_bytes())
+    again = ("--size", 8, "-o", "out", "--overwrite")
+    assert "The input" in refused("crop", AFTER, "--points", "out/manifest.csv", *again)
+    assert "not made by" in refused("crop", AFTER, "--points", POINTS, *again)
+    Path("out/manifest.csv").unlink()
+    run("crop", AFTER, "--points", POINTS, *again)
+    assert "The input" in refused("crop", AFTER, "--points", "out/manifest.gpkg", *again)
+
+
+def test_rows_far_from_the_imagery_can_be_left_out(run):
+    layer([(50, 50), (5000, 50), (-9000, 50)]).to_file("a.gpkg")
+    said = run("crop", AFTER, "--points", "a.gpkg", "--size", 8, "--clip")
+    assert "1 cropped" in said and "2 rows of a.gpkg are not near the imagery" in said
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import os
 import re
 import shutil
@@ -10,34 +11,29 @@ from pathlib import Path
 from typing import Any
 
 import geopandas as gpd
-import numpy as np
 import shapely
 
-from ..box import Box
+from ..chips import positions
 from ..chips.annotations import ANNOTATIONS
 from ..chips.batches import ChipJob, cut_all
 from ..chips.cutting import MAX_SIDE, Size
 from ..chips.encoding import FORMATS
-from ..chips.manifest import FILES, Export, Features
-from ..errors import (
-    ImageryError,
-    LayerError,
-    OptionError,
-    OutputError,
-    require_choice,
-    require_range,
-)
+from ..chips.features import Features
+from ..chips.manifest import Export
+from ..chips.ownership import claim_folder
+from ..errors import ImageryError, LayerError, OptionError, require_choice, require_range
 from ..files import default_output
-from ..formats.folders import check_folder, draft_folder
-from ..imagery import ImageryOptions, Rasters, View, open_scene, windows
+from ..formats.folders import draft_folder
+from ..imagery import ImageryOptions, Rasters, open_scene
 from ..imagery.inputs import is_absent
 from ..imagery.pairs import check_pre
-from ..layers import Layer, LayerOptions, layer_name, read_layer, require_overlap
+from ..layers import Layer, LayerOptions, read_buildings, require_overlap
 from ..runner import runner
 
 __all__ = ["crop"]
 
-MAX_CHIPS = 5_000_000
+_LENGTH = re.compile(r"(\d+\.?\d*) ?(m|px|)")
+_LONGEST_M = 10**7
 
 
 def crop(
@@ -45,6 +41,7 @@ def crop(
     points: Layer | None = None,
     *,
     pre: Rasters | None = None,
+    event_date: str | dt.date | None = None,
     size: int | str = 500,
     margin: float | str | None = None,
     resize: int | None = None,
@@ -54,6 +51,7 @@ def crop(
     label_map: str | None = None,
     id_field: str | None = None,
     where: str | None = None,
+    clip: bool = False,
     split: str | Sequence[float] | None = None,
     grid: bool = False,
     stride: int | str | None = None,
@@ -69,12 +67,56 @@ def crop(
     layer: str | None = None,
     encoding: str | None = None,
 ) -> gpd.GeoDataFrame:
-    """Cut a chip around each point or polygon, or tiles on a grid, and return the manifest.
+    """Cut a small image, called a chip, around each point or polygon, or cut tiles on a grid.
 
-    Arguments mean what the options of `geodamage crop` do.
+    Args:
+        rasters: The imagery: a file, folder, catalog, URL or DataArray, or a list of them.
+        points: The points or polygons to cut around, as a path, a URL or a GeoDataFrame. With
+            `grid`, the polygons from which the label masks are drawn.
+        pre: Imagery from before the event. Each chip then gets a twin of the same ground.
+        event_date: The day of the event, such as "2025-01-07". Imagery in `rasters` that is older
+            serves as `pre`.
+        size: The side of a chip in pixels, or in metres as in "40m".
+        margin: Cut each polygon's own box, with this many metres more on each side.
+        resize: Resample each chip to a square of this many pixels.
+        blank_outside: Hide all that lies outside a chip's polygon.
+        format: "tif", "png" or "jpeg".
+        label_field: The column whose values sort the chips into class folders.
+        label_map: The damage scale to convert the labels to, as in "joint" or "dins:joint".
+        id_field: The column that names the files. By default they are named by row number.
+        where: An SQL condition. Only the rows that satisfy it are cut.
+        clip: Leave the rows that are not near the imagery out of the manifest.
+        split: The shares for training, validation and testing, as in "80/10/10".
+        grid: Cut tiles on a regular grid, not chips around features.
+        stride: The step from one tile to the next, written like `size`. By default it is `size`.
+        annotations: Also write the polygons on each chip as "coco", "voc" or both.
+        output: The folder to write. By default it is named after the first raster.
+        overwrite: Replace what an earlier `crop` wrote there. No other file is ever replaced.
+        workers: The number of threads. By default there is one for each core.
+        scheduler: The address of a Dask cluster to run on.
+        gsd: The pixel size in metres of imagery that has no CRS.
+        bands: The numbers of the red, green and blue bands, counted from 1.
+        raster_crs: The CRS of imagery that has none: an EPSG code or a .prj file.
+        crs: The CRS of a layer that has none.
+        layer: The layer or sheet to read from a file that has several.
+        encoding: The encoding of a table that is not UTF-8.
 
-        manifest = geodamage.crop("data/after.tif", "data/points.csv", size="40m", output="chips")
-        manifest[manifest.chip.isna()]  # rows with no chip; `status` says why
+    Returns:
+        The manifest, with one row for each row of `points`, or for each tile if there is no layer.
+        Its `chip` is the file's path within the folder, and its `status` says why a row has none.
+        `attrs["folder"]` is the folder, and `attrs["summary"]` is what the command prints.
+
+    Raises:
+        OptionError: An option has a value that cannot be used, or two options conflict.
+        ImageryError: The imagery cannot be read, or is blank wherever a chip would be.
+        LayerError: The layer cannot be read, lacks a named column, or misses the imagery.
+        OutputError: The folder holds earlier chips and `overwrite` is false, or the run would
+            replace an input or a file that `crop` did not write.
+
+    Example:
+        >>> manifest = geodamage.crop("data/after.tif", "data/points.csv", size="40m")
+        >>> manifest["chip"][0], manifest["status"][0]
+        ('chips/000001.tif', 'cropped')
     """
     annotations = [annotations] if isinstance(annotations, str) else list(annotations)
     require_choice("--format", [format], FORMATS)
@@ -89,71 +131,76 @@ def crop(
     )
     if label_map and not label_field:
         raise OptionError("--label-map needs labels; name their column with --label-field.")
-    chip_size = Size(
-        *_length("--size", size), None if margin is None else _length("--margin", margin, 0)[0]
-    )
+    chip_size = _size("--size", size, _margin(margin))
+    step = _size("--stride", stride or size)
     shares = _shares(split)
+
     imagery = ImageryOptions(raster_crs, gsd, bands)
-    post, earlier = (
-        open_scene(rasters, imagery),
-        None if is_absent(pre) else open_scene(pre, imagery),
-    )
+    post = open_scene(rasters, imagery)
+    earlier = None if is_absent(pre) else open_scene(pre, imagery)
     if earlier:
         check_pre(post, earlier)
-    view, features = post.on(post.grid), None
-    chip_size.pixels(min((s.grid for s in post.sources), key=lambda g: g.gsd), np.zeros(2))
+    view = post.on(post.grid)
+    finest = min((source.grid for source in post.sources), key=lambda grid: grid.gsd)
+    chip_size.pixels(finest)  # Refuses a chip that would be too large.
+    given = features = None
     if points is not None:
-        frame = read_layer(points, LayerOptions(crs, layer, encoding))
-        require_overlap(frame, layer_name(points), post.grid, view.reaches)
-        features = Features.of(
-            frame, layer_name(points), view, label_field, label_map, id_field, where
-        )
+        options = LayerOptions(crs, layer, encoding)
+        given = read_buildings(points, options, post.grid, view.outlines, clip=clip)
+        require_overlap(given.frame, given.name, post.grid, view.reaches)
+        features = Features.of(given, view, label_field, label_map, id_field, where)
         if (grid or annotations) and not shapely.area(features.pixels[features.wanted]).any():
             raise LayerError(
-                f"{layer_name(points)} has no polygons on the imagery, which masks and annotations "
-                "need; give outlines."
+                f"{given.name} has no polygons on the imagery, which masks and annotations need; "
+                "give outlines."
             )
-    rows, places = _places(
-        view, features, grid, chip_size, Size(*_length("--stride", stride or size))
-    )
-    folder = Path(output) if output else default_output(rasters, "chips")
-    inputs = [source.path for scene in filter(None, (post, earlier)) for source in scene.sources]
-    check_folder(folder, FILES, overwrite, inputs)
-    if not (folder / "manifest.gpkg").exists() and (
-        foreign := [name for name in FILES if (folder / name).is_dir()]
-    ):
-        raise OutputError(
-            f"{folder / foreign[0]} was not made by geodamage crop, so it is not replaced; "
-            "choose another -o."
-        )
-    masks = features.shapes if features and grid else None
+    if features and not grid:
+        places = positions.around_features(view, features, chip_size)
+    else:
+        places = positions.tiles(view, chip_size, step)
     job = ChipJob(
-        view,
-        earlier.on(post.grid) if earlier else None,
-        chip_size,
-        resize,
-        blank_outside,
-        FORMATS[format],
-        masks,
+        post=view,
+        pre=earlier.on(post.grid) if earlier else None,
+        size=chip_size,
+        resize=resize,
+        blank=blank_outside,
+        suffix=FORMATS[format],
+        masks=features.shapes if features and grid else None,
     )
-    with draft_folder(folder, FILES, overwrite) as draft, runner(workers, scheduler) as stages:
+
+    folder = Path(output) if output else default_output(rasters, "chips")
+    extras = {
+        "pre": earlier,
+        "masks": job.masks,
+        "tiles.gpkg": grid,
+        "unlabelled": label_field,
+        "annotations": annotations,
+    }
+    inputs = [source.path for scene in filter(None, (post, earlier)) for source in scene.sources]
+    inputs += [os.fspath(path) for path in (points, crs) if isinstance(path, str | os.PathLike)]
+    names = claim_folder(folder, [name for name, wanted in extras.items() if wanted], inputs)
+    with draft_folder(folder, names, overwrite) as draft, runner(workers, scheduler) as stages:
         loose = draft.files / "loose"
         loose.mkdir()
-        cuts = {
-            row: cut
-            for row, cut in zip(rows, cut_all(stages, job, places, loose), strict=True)
-            if cut
-        }
+        cuts = cut_all(stages, job, places, loose)
         if not cuts:
             raise ImageryError(
                 f"{post.name} is nodata or blank wherever a chip would be; check the imagery."
             )
-        manifest = Export(
-            draft.files, view, features, dict(sorted(cuts.items())), grid, bool(earlier)
-        ).write(shares, annotations)
+        export = Export(draft.files, view, features, cuts, grid, bool(earlier))
+        manifest = export.write(shares, annotations, given.credit if given else None)
         shutil.rmtree(loose)
-    manifest.attrs |= {"folder": str(folder), "cut": len(cuts)}
+    lines = [_counts(manifest, len(cuts) if grid else None), *(given.notes() if given else [])]
+    lines.append(f"The chips and manifest.gpkg are in {folder}")
+    manifest.attrs |= {"folder": str(folder), "cut": len(cuts), "summary": "\n".join(lines)}
     return manifest
+
+
+def _counts(manifest: gpd.GeoDataFrame, tiles: int | None) -> str:
+    counts = [f"{count:,} {status}" for status, count in manifest["status"].value_counts().items()]
+    if tiles:
+        counts.append(f"on {tiles:,} tiles")
+    return f"{len(manifest):,} rows: {', '.join(counts)}."
 
 
 def _check_mode(
@@ -164,26 +211,39 @@ def _check_mode(
     stride: Any,
 ) -> None:
     if points is None and not grid:
-        raise OptionError("Nothing to cut around; give --points LAYER, or --grid for tiles.")
+        raise OptionError(
+            "There is nothing to cut around; give --points LAYER, or --grid to cut tiles."
+        )
     for flag, value in of_layer.items():
         if value and points is None:
             raise OptionError(f"{flag} needs a layer; give --points.")
     for flag, value in of_features.items():
         if value and grid:
-            raise OptionError(f"{flag} is for chips around features; leave out it or --grid.")
+            raise OptionError(f"{flag} does not work with --grid; leave out one of the two.")
     if stride and not grid:
-        raise OptionError("--stride is for tiles; add --grid.")
+        raise OptionError("--stride is the step between tiles; add --grid, or leave it out.")
 
 
-def _length(flag: str, value: float | str, least: float = 0.01) -> tuple[float, bool]:
-    """Return a length's number, and whether it is in metres."""
-    found = re.fullmatch(r"(\d+\.?\d*) ?(m|px|)", str(value).strip().lower())
-    in_metres = bool(found and (found[2] == "m" or (flag == "--margin" and not found[2])))
-    if not found or not (in_metres or (flag != "--margin" and float(found[1]).is_integer())):
-        pixels = "pixels, such as 500, or " * (flag != "--margin")
-        raise OptionError(f"{flag} is {value!r}; give {pixels}metres, such as 40m.")
-    require_range(flag, float(found[1]), *((least, 10**7) if in_metres else (1, MAX_SIDE)))
-    return float(found[1]), in_metres
+def _size(flag: str, value: float | str, margin: float | None = None) -> Size:
+    """Read a length in whole pixels, or in metres."""
+    found = _LENGTH.fullmatch(str(value).strip().lower())
+    if found and found[2] == "m":
+        require_range(flag, float(found[1]), 0.01, _LONGEST_M)
+        return Size(float(found[1]), True, margin)
+    if found and float(found[1]).is_integer():
+        require_range(flag, float(found[1]), 1, MAX_SIDE)
+        return Size(float(found[1]), False, margin)
+    raise OptionError(f"{flag} is {value!r}; give pixels, such as 500, or metres, such as 40m.")
+
+
+def _margin(value: float | str | None) -> float | None:
+    if value is None:
+        return None
+    found = _LENGTH.fullmatch(str(value).strip().lower())
+    if not found or found[2] == "px":
+        raise OptionError(f"--margin is {value!r}; give metres, such as 5m.")
+    require_range("--margin", float(found[1]), 0, _LONGEST_M)
+    return float(found[1])
 
 
 def _shares(split: str | Sequence[float] | None) -> list[float]:
@@ -199,54 +259,3 @@ def _shares(split: str | Sequence[float] | None) -> list[float]:
             "give train/val or train/val/test shares that add up to 100, such as 80/10/10."
         )
     return shares
-
-
-def _places(
-    view: View, features: Features | None, grid: bool, size: Size, stride: Size
-) -> tuple[list[int], list[Any]]:
-    """Return each chip's row number and place, neighbours together so that reads repeat little."""
-    if features and not grid:
-        rows = np.flatnonzero(features.wanted)
-        if not len(rows):
-            raise LayerError("No row that satisfies --where lies on the imagery; loosen it.")
-        _require_count(len(rows))
-        parts = windows.main_parts(features.pixels[rows])
-        centres, extents = windows.centres(parts)
-        size.pixels(view.grid, extents.max(axis=0))
-        order = np.lexsort((centres[:, 0], centres[:, 1] // 1024))
-        return rows[order].tolist(), list(parts[order])
-    (width, height), (across, down) = (
-        length.pixels(view.grid, np.zeros(2)) for length in (size, stride)
-    )
-    _require_count(round(shapely.union_all(view.outlines).area / across / down))
-    # A tile is left out if the one before it already reaches the far edge.
-    last_col, last_row = (
-        max(-((side - whole) // step), 0)
-        for whole, side, step in (
-            (view.grid.width, width, across),
-            (view.grid.height, height, down),
-        )
-    )
-    starts = {
-        (row, col)
-        for left, top, right, bottom in (
-            Box.around(*outline.bounds).bounds for outline in view.outlines
-        )
-        for row in range(
-            max((top - height) // down + 1, 0), min((bottom - 1) // down, last_row) + 1
-        )
-        for col in range(
-            max((left - width) // across + 1, 0), min((right - 1) // across, last_col) + 1
-        )
-    }
-    return list(range(len(starts))), [
-        Box(col * across, row * down, width, height) for row, col in sorted(starts)
-    ]
-
-
-def _require_count(count: int) -> None:
-    if count > MAX_CHIPS:
-        raise OptionError(
-            f"This would cut {count:,} chips, over the limit of {MAX_CHIPS:,}; "
-            "use --where, a longer --stride or less imagery."
-        )

@@ -37,7 +37,8 @@ class Annotated:
 
 def write_coco(folder: Path, chips: Sequence[Annotated], classes: Sequence[str]) -> None:
     for split in dict.fromkeys(chip.split for chip in chips):
-        images, found = [], list[dict[str, Any]]()
+        images = []
+        found: list[dict[str, Any]] = []
         for number, chip in enumerate(chips, 1):
             if chip.split != split:
                 continue

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import shapely
@@ -20,9 +20,13 @@ from ..runner import Arrays, Runner
 from . import cutting, encoding
 from .cutting import Chip, Size
 
-__all__ = ["ChipJob", "Cut", "Shapes", "cut_all"]
+__all__ = ["ChipJob", "Cut", "Place", "Shapes", "cut_all"]
+
+Place: TypeAlias = shapely.Geometry | Box
+"""A feature to cut around, or a tile, in the pixel coordinates of the scene's grid."""
 
 _BATCH_PIXELS = 2**22
+_BATCH_CHIPS = 64
 
 
 @dataclass(frozen=True)
@@ -63,14 +67,14 @@ class Cut:
     files: dict[str, list[Path]]
 
 
-def _finished(job: ChipJob, chip: Chip, place: shapely.Geometry | Box) -> Chip:
+def _finished(job: ChipJob, chip: Chip, place: Place) -> Chip:
     if job.blank and not isinstance(place, Box) and place.area > 0:
         outline = shapely.transform(place, lambda xy: chip.grid.from_grid(job.post.grid, xy))
         chip = chip.hiding(~inside(outline, chip.grid.box))
     return chip.resized(job.resize) if job.resize else chip
 
 
-def cut_batch(job: ChipJob, places: list[shapely.Geometry | Box]) -> Arrays:
+def cut_batch(job: ChipJob, places: list[Place]) -> Arrays:
     """Return, under keys that start with each chip's position in the batch, its facts and files."""
     result = {}
     for number, place in enumerate(places):
@@ -93,16 +97,9 @@ def cut_batch(job: ChipJob, places: list[shapely.Geometry | Box]) -> Arrays:
             files["masks"] = encoding.encode_mask(
                 chip.grid, np.where(chip.valid, mask, np.uint8(NODATA)), job.suffix
             )
-        index = job.post.index_of(chip.source)
-        result[f"{number}"] = np.array(
-            [
-                index,
-                np.count_nonzero(cut.valid) / cut.valid.size,
-                chip.grid.width,
-                chip.grid.height,
-                *chip.grid.transform[:6],
-            ]
-        )
+        coverage = np.count_nonzero(cut.valid) / cut.valid.size
+        facts = (job.post.index_of(chip.source), coverage, chip.grid.width, chip.grid.height)
+        result[f"{number}"] = np.array([*facts, *chip.grid.transform[:6]])
         for kind, parts in files.items():
             result |= {
                 f"{number} {kind} {suffix}": np.frombuffer(data, np.uint8)
@@ -111,29 +108,33 @@ def cut_batch(job: ChipJob, places: list[shapely.Geometry | Box]) -> Arrays:
     return result
 
 
-def cut_all(
-    runner: Runner, job: ChipJob, places: list[shapely.Geometry | Box], folder: Path
-) -> Iterator[Cut | None]:
-    """Write each place's files into a folder under temporary names, and yield what was cut."""
-    side = job.size.pixels(job.post.grid, np.zeros(2))[0]
-    count = min(max(_BATCH_PIXELS // side**2, 1), 64, max(len(places) // (4 * runner.workers), 1))
-    batches = [places[start : start + count] for start in range(0, len(places), count)]
-    for serial, (batch, result) in enumerate(
-        zip(batches, runner.map("chips", cut_batch, job, batches), strict=True)
-    ):
-        files: list[dict[str, list[Path]]] = [{} for _ in batch]
+def cut_all(runner: Runner, job: ChipJob, places: dict[int, Place], folder: Path) -> dict[int, Cut]:
+    """Write each place's files into a folder under temporary names, and return the cuts by row."""
+    width, _ = job.size.pixels(job.post.grid)
+    for_each_worker = len(places) // (4 * runner.workers)
+    count = max(min(_BATCH_PIXELS // width**2, _BATCH_CHIPS, for_each_worker), 1)
+    rows = list(places)
+    batches = [rows[start : start + count] for start in range(0, len(rows), count)]
+    results = runner.map("chips", cut_batch, job, [[places[row] for row in b] for b in batches])
+    cuts: dict[int, Cut] = {}
+    for batch, result in zip(batches, results, strict=True):
         for key, data in result.items():
-            if " " in key:
-                number, kind, suffix = key.split()
-                path = folder / f"{serial}-{number}-{kind}{suffix}"
+            position, *file = key.split()
+            row = batch[int(position)]
+            if file:
+                kind, suffix = file
+                path = folder / f"{row}-{kind}{suffix}"
                 path.write_bytes(data.data)
-                files[int(number)].setdefault(kind, []).append(path)
-        for position, written in enumerate(files):
-            if not written:
-                yield None
-                continue
-            index, coverage, width, height, *transform = result[f"{position}"].tolist()
-            source = job.post.scene.sources[int(index)]
-            base = job.post.grid if isinstance(batch[position], Box) else source.grid
-            grid = replace(base, transform=Affine(*transform), width=int(width), height=int(height))
-            yield Cut(source, grid, coverage, written)
+                cuts[row].files.setdefault(kind, []).append(path)
+            else:
+                cuts[row] = _cut_from(job, places[row], data)
+    return dict(sorted(cuts.items()))
+
+
+def _cut_from(job: ChipJob, place: Place, facts: np.ndarray) -> Cut:
+    """Return a cut, as yet with no files, from the facts that `cut_batch` gives before them."""
+    index, coverage, width, height, *transform = facts.tolist()
+    source = job.post.scene.sources[int(index)]
+    base = job.post.grid if isinstance(place, Box) else source.grid
+    grid = replace(base, transform=Affine(*transform), width=int(width), height=int(height))
+    return Cut(source, grid, coverage, {})

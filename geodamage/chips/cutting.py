@@ -27,10 +27,10 @@ class Size:
     in_metres: bool = False
     margin: float | None = None
 
-    def pixels(self, grid: Grid, extent: np.ndarray) -> tuple[int, int]:
+    def pixels(self, grid: Grid, extent: np.ndarray | None = None) -> tuple[int, int]:
         """Return the width and height on a grid, for a feature's `extent` in its pixels."""
         metre = 1 / np.array(grid.pixel_size)
-        if self.margin is not None and extent.all():
+        if self.margin is not None and extent is not None and extent.all():
             sides = np.ceil(extent + 2 * self.margin * metre) + 1
         else:
             sides = np.round(self.side * metre) if self.in_metres else np.full(2, self.side)
@@ -75,30 +75,35 @@ class Chip:
                 ]
             )
             data = (data if self.data.dtype.kind == "f" else data.round()).astype(self.data.dtype)
-        return Chip(self.source, self.grid.resized(pixels, pixels), data, self.valid).hiding(
-            ~resize(self.valid, True), fresh=True
-        )
+        valid = resize(self.valid, True)
+        return Chip(self.source, self.grid.resized(pixels, pixels), data, valid).hiding(~valid)
 
-    def hiding(self, hidden: np.ndarray, fresh: bool = False) -> Chip:
+    def hiding(self, hidden: np.ndarray) -> Chip:
         """Return the chip with some pixels blanked and masked."""
         data = self.data.copy()
         data[:, hidden] = self.source.fill
-        return replace(self, data=data, valid=~hidden if fresh else self.valid & ~hidden)
+        return replace(self, data=data, valid=self.valid & ~hidden)
+
+
+def _sources_at(view: View, shape: shapely.Geometry) -> list[Source]:
+    return [view.scene.sources[index] for index in view.sources_at(shape)]
 
 
 def _filled(view: View, chip: Chip) -> Chip:
     """Lay the other sources over and under a chip, in the scene's order."""
     if len(view.scene.sources) == 1:
         return chip
-    main, done = chip.source, np.zeros_like(chip.valid)
-    for source in (
-        view.scene.sources[index] for index in view.sources_at(view.grid.outline_of(chip.grid))
-    ):
+    main = chip.source
+    done = np.zeros_like(chip.valid)
+    for source in _sources_at(view, view.grid.outline_of(chip.grid)):
         if source is main:
             done |= chip.valid
         elif _can_fill(main, source) and (read := source.read_on(chip.grid, smooth=False)):
-            fresh, bands = read[1] & ~done, min(len(chip.data), len(read[0]))
-            np.copyto(chip.data[:bands], read[0][:bands], where=fresh)
+            data, valid = read
+            fresh = valid & ~done
+            bands = min(len(chip.data), len(data))
+            np.copyto(chip.data[:bands], data[:bands], where=fresh)
+            # Any further band is an alpha band that the other source lacks.
             chip.data[bands:, fresh] = 255 if main.dtype == "uint8" else 65535
             done |= fresh
         if done.all():
@@ -123,7 +128,7 @@ def _can_fill(main: Source, other: Source) -> bool:
 def around(view: View, feature: shapely.Geometry, size: Size) -> Chip | None:
     """Return the chip centred on a feature, in the view's pixels, or None if unseen."""
     best, most = None, 0.0
-    for source in (view.scene.sources[index] for index in view.sources_at(feature)):
+    for source in _sources_at(view, feature):
         own = shapely.transform(feature, lambda xy, grid=source.grid: grid.from_grid(view.grid, xy))
         (centre,), (extent,) = windows.centres(np.array([own]))
         box = windows.pixel_box(centre, *size.pixels(source.grid, extent))
@@ -131,10 +136,8 @@ def around(view: View, feature: shapely.Geometry, size: Size) -> Chip | None:
         if read is None:
             continue
         chip = Chip(source, source.grid.window(box), *read)
-        row, col = (
-            min(max(math.floor(c), 0), side - 1)
-            for c, side in zip(centre[::-1] - (box.row, box.col), box.shape, strict=True)
-        )
+        col = min(max(math.floor(centre[0] - box.col), 0), box.width - 1)
+        row = min(max(math.floor(centre[1] - box.row), 0), box.height - 1)
         if chip.valid[row, col]:
             return _filled(view, chip)
         if own.area > 0:
@@ -146,9 +149,7 @@ def around(view: View, feature: shapely.Geometry, size: Size) -> Chip | None:
 
 def on_grid(view: View, grid: Grid) -> Chip | None:
     """Return a scene's pixels on another chip's grid, or None if it has none there."""
-    for source in (
-        view.scene.sources[index] for index in view.sources_at(view.grid.outline_of(grid))
-    ):
+    for source in _sources_at(view, view.grid.outline_of(grid)):
         read = source.read_on(grid, smooth=True)
         if read and read[1].any():
             return _filled(view, Chip(source, grid, *read))

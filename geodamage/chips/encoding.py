@@ -44,14 +44,13 @@ def encode(chip: Chip, scene: Scene, suffix: str) -> dict[str, bytes]:
     image = cv2.cvtColor(scene.to_rgb(chip.source, chip.data), cv2.COLOR_RGB2BGR)
     if not chip.valid.all():
         image[~chip.valid] = 0
-        image = np.dstack([image, chip.valid * np.uint8(255)]) if suffix == ".png" else image
+        if suffix == ".png":
+            image = np.dstack([image, np.where(chip.valid, 255, 0).astype(np.uint8)])
     return _picture(chip.grid, image, suffix)
 
 
 def encode_mask(grid: Grid, mask: np.ndarray, suffix: str) -> dict[str, bytes]:
     """Return a label mask's files by suffix: GeoTIFF, or else PNG, which loses nothing."""
-    return (
-        {suffix: geotiff(grid, mask[None], Bands(("gray",), "uint8", 255))}
-        if suffix == ".tif"
-        else _picture(grid, mask, ".png")
-    )
+    if suffix == ".tif":
+        return {suffix: geotiff(grid, mask[None], Bands(("gray",), "uint8", 255))}
+    return _picture(grid, mask, ".png")

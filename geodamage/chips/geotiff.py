@@ -1,7 +1,9 @@
 """A chip as the bytes of a deflate GeoTIFF.
 
-GDAL works out the tags, once for each kind of chip. The pixels go through ISA-L, which deflates
-several times faster than GDAL does.
+GDAL works out the tags, once for each kind of chip, and ISA-L deflates the pixels. Writing is
+most of the work of `crop`, and this takes under half the CPU time of GDAL's own writer at its
+fastest (deflate level 1 with a predictor, into memory): 2.1 against 5.1 ms for 500 pixels of RGB
+satellite imagery, and 0.14 against 0.43 ms for 80 pixels. The files are 3 to 6% larger.
 """
 
 from __future__ import annotations
@@ -90,14 +92,16 @@ def geotiff(grid: Grid, data: np.ndarray, bands: Bands, valid: np.ndarray | None
     pixels = np.empty((*data.shape[1:], len(data)), data.dtype)
     for index, band in enumerate(data):
         if differenced:
-            pixels[:, 0, index], pixels[:, 1:, index] = band[:, 0], np.diff(band)
+            pixels[:, 0, index] = band[:, 0]
+            pixels[:, 1:, index] = np.diff(band)
         else:
             pixels[..., index] = band
     strips = (
         zlib.compress(pixels[row : row + _STRIP_ROWS].data, 1)
         for row in range(0, len(pixels), _STRIP_ROWS)
     )
-    file, plain = io.BytesIO(), dict[str, Any](compression="zlib", metadata=None, software=False)
+    file = io.BytesIO()
+    plain: dict[str, Any] = {"compression": "zlib", "metadata": None, "software": False}
     with tifffile.TiffWriter(file) as writer:
         writer.write(
             strips,

@@ -16,129 +16,23 @@ import pandas as pd
 import shapely
 
 from .. import __version__
-from ..errors import LayerError
 from ..files import unique_names
 from ..formats.exports import write_csv
 from ..formats.geopackage import write_layer
 from ..imagery import View
-from ..layers import column_named, in_crs, lacks_geometry, matching_rows, usable, without_collisions
-from ..layers.attributes import as_text
+from ..layers import without_collisions
 from ..layers.places import places
-from ..layers.scales import convert
 from ..networks.tiling import NODATA
 from .annotations import ANNOTATIONS, Annotated
-from .batches import Cut, Shapes
-from .splitting import split_apart
+from .batches import Cut
+from .features import Features
+from .splitting import BETWEEN, split_apart
 
-__all__ = ["FILES", "FORMAT", "Export", "Features"]
+__all__ = ["FORMAT", "Export"]
 
 log = logging.getLogger(__name__)
 FORMAT = 1
-FILES = (
-    "manifest.gpkg",
-    "manifest.csv",
-    "dataset.json",
-    "tiles.gpkg",
-    "chips",
-    "pre",
-    "masks",
-    "unlabelled",
-    "annotations",
-)
 _SPLITS = ("train", "val", "test")
-_MAX_CLASSES = 254
-
-
-@dataclass
-class Features:
-    """A layer's rows, with what `crop` makes of each."""
-
-    frame: gpd.GeoDataFrame
-    geometry: np.ndarray
-    pixels: np.ndarray
-    status: np.ndarray
-    names: list[str]
-    labels: list[str | None] | None
-    originals: list[str | None] | None
-
-    @classmethod
-    def of(
-        cls,
-        frame: gpd.GeoDataFrame,
-        name: str,
-        view: View,
-        label_field: str | None,
-        label_map: str | None,
-        id_field: str | None,
-        where: str | None,
-    ) -> Features:
-        geometry = in_crs(frame, name, view.grid.crs)
-        pixels = view.grid.to_pixels(usable(geometry), None)
-        kept = matching_rows(frame, where) if where else np.ones(len(frame), bool)
-        reasons = {
-            "filtered": ~kept,
-            "no-geometry": lacks_geometry(frame),
-            "outside": ~view.reaches(pixels),
-        }
-        ids = (
-            as_text(frame[column_named(frame, id_field, "--id-field")])
-            if id_field
-            else [None] * len(frame)
-        )
-        names = unique_names(text or f"{row:06}" for row, text in enumerate(ids, 1))
-        labels = originals = (
-            as_text(frame[column_named(frame, label_field, "--label-field")])
-            if label_field
-            else None
-        )
-        if originals and label_map:
-            labels = convert(
-                [text if keep else None for text, keep in zip(originals, kept, strict=True)],
-                label_map,
-            )
-        features = cls(
-            frame,
-            geometry,
-            pixels,
-            np.select(list(reasons.values()), list(reasons), "no-data").astype(object),
-            names,
-            labels,
-            originals if label_map else None,
-        )
-        if len(features.classes) > _MAX_CLASSES:
-            raise LayerError(
-                f"--label-field {label_field} has {len(features.classes):,} values, over the limit "
-                f"of {_MAX_CLASSES} classes; name another column."
-            )
-        return features
-
-    @cached_property
-    def wanted(self) -> np.ndarray:
-        return np.asarray(self.status == "no-data")
-
-    @cached_property
-    def classes(self) -> list[str]:
-        if self.labels is None:
-            return ["building"]
-        return sorted(
-            {
-                label
-                for label, wanted in zip(self.labels, self.wanted, strict=True)
-                if label and wanted
-            }
-        )
-
-    @cached_property
-    def shapes(self) -> Shapes:
-        numbers = {name: value for value, name in enumerate(self.classes, 1)}
-        values = [
-            numbers.get(label or "", NODATA)
-            for label in self.labels or ["building"] * len(self.pixels)
-        ]
-        polygons = np.where(
-            self.wanted & (shapely.area(self.pixels) > 0), self.pixels, np.array(None)
-        )
-        return Shapes(shapely.STRtree(polygons), np.array(values))
 
 
 @dataclass
@@ -152,34 +46,16 @@ class Export:
     tiled: bool
     paired: bool
 
-    def write(self, shares: Sequence[float], annotations: Sequence[str]) -> gpd.GeoDataFrame:
+    @cached_property
+    def _extents(self) -> np.ndarray:
+        return np.array([self.view.grid.outline_of(cut.grid) for cut in self.cuts.values()])
+
+    def write(
+        self, shares: Sequence[float], annotations: Sequence[str], credit: str | None
+    ) -> gpd.GeoDataFrame:
         """Move the chips to their places, write the files about them, and return the manifest."""
         grid, features = self.view.grid, self.features
-        extents = np.array([grid.outline_of(cut.grid) for cut in self.cuts.values()])
-        chips = pd.DataFrame(
-            {
-                "chip": None,
-                "status": "cropped",
-                "coverage": [round(c.coverage, 4) for c in self.cuts.values()],
-            },
-            index=list(self.cuts),
-        )
-        chips["source"] = [cut.source.name for cut in self.cuts.values()]
-        # Chips that only share an edge share no pixel.
-        ground = shapely.buffer(extents, -0.01, join_style="mitre")
-        chips["place"] = places(ground)
-        if shares:
-            splits = split_apart(ground, shares)
-            chips["split"] = np.array([*_SPLITS, None])[splits]
-            chips.loc[splits < 0, "status"] = "between-splits"
-            for index in set(np.flatnonzero(shares)) - set(splits):
-                log.warning(
-                    (
-                        "The %s split is empty, as the chips cover too few places; "
-                        "use smaller chips or more ground."
-                    ),
-                    _SPLITS[index],
-                )
+        chips = self._chip_table(shares)
         self._move(chips)
         kept = chips["chip"].notna().to_numpy()
         if features and annotations:
@@ -187,60 +63,114 @@ class Export:
             annotated = self._annotated(features, chips[kept])
             for kind in annotations:
                 ANNOTATIONS[kind](self.folder / "annotations", annotated, features.classes)
+        by_row = chips
         if self.tiled:
             manifest = gpd.GeoDataFrame(
-                chips.reset_index(drop=True), geometry=grid.to_map(extents), crs=grid.crs
+                chips.reset_index(drop=True), geometry=grid.to_map(self._extents), crs=grid.crs
             )
             write_layer(self.folder / "tiles.gpkg", "tiles", manifest)
+            if features:
+                by_row = self._tile_of_each(features, chips[kept], self._extents[kept])
         if features:
-            manifest = self._rows(
-                features,
-                self._tile_of_each(features, chips[kept], extents[kept]) if self.tiled else chips,
-            )
+            manifest = self._rows(features, by_row)
         write_layer(self.folder / "manifest.gpkg", "manifest", manifest)
         write_csv(self.folder / "manifest.csv", manifest)
+        self._write_facts(list(chips.columns), annotations, credit)
+        return manifest
+
+    def _chip_table(self, shares: Sequence[float]) -> pd.DataFrame:
+        cuts = self.cuts.values()
+        # Chips that only share an edge share no pixel.
+        ground = shapely.buffer(self._extents, -0.01, join_style="mitre")
+        columns = {
+            "chip": None,
+            "status": "cropped",
+            "coverage": [round(cut.coverage, 4) for cut in cuts],
+            "source": [cut.source.name for cut in cuts],
+            "place": places(ground),
+        }
+        chips = pd.DataFrame(columns, index=list(self.cuts))
+        if shares:
+            classes = self._class_values()
+            splits = split_apart(ground, shares, classes)
+            chips["split"] = [None if split == BETWEEN else _SPLITS[split] for split in splits]
+            chips.loc[splits == BETWEEN, "status"] = "between-splits"
+            # A place must not lie in two splits, or a model would seem to have seen its test data.
+            chips["place"] = chips.groupby([chips["place"], splits]).ngroup() + 1
+            self._warn_of_gaps(shares, splits, classes)
+        return chips
+
+    def _class_values(self) -> np.ndarray:
+        """Return the class that each chip counts as when the splits are balanced."""
+        if self.features is None:
+            return np.zeros(len(self.cuts), int)
+        if self.tiled:
+            return self.features.rarest_on(self._extents)
+        return self.features.values[list(self.cuts)]
+
+    def _warn_of_gaps(
+        self, shares: Sequence[float], splits: np.ndarray, values: np.ndarray
+    ) -> None:
+        labelled = self.features.classes if self.features and self.features.labels else []
+        for split in np.flatnonzero(shares):
+            absent = set(values) - set(values[splits == split])
+            missing = [name for value, name in enumerate(labelled, 1) if value in absent]
+            if split not in splits:
+                problem = "is empty"
+            elif missing and not self.tiled:
+                problem = f"has no chip of {', '.join(missing)}"
+            else:
+                continue
+            log.warning(
+                "The %s split %s, because the chips cover too few separate places; "
+                "use smaller chips or more ground.",
+                _SPLITS[split],
+                problem,
+            )
+
+    def _write_facts(
+        self, columns: list[str], annotations: Sequence[str], credit: str | None
+    ) -> None:
+        features = self.features
+        classes = []
+        if self.tiled:
+            classes = ["background", *features.classes] if features else ["background"]
+        elif features and features.labels:
+            classes = features.classes
+            columns = [*columns, *_label_columns(features)]
         gsd = next(iter(self.cuts.values())).grid.gsd
-        facts: dict[str, object] = {
+        facts = {
             "format": FORMAT,
             "geodamage": __version__,
             "kind": "tiles" if self.tiled else "chips",
             "gsd": gsd if gsd > 0 else None,
+            "columns": columns,
+            "classes": classes,
+            "annotations": list(annotations),
+            "credit": credit,
         }
-        labels = (
-            {"label": features.labels, "original_label": features.originals}
-            if features and not self.tiled
-            else {}
-        )
-        facts["columns"] = [*chips.columns, *(name for name, values in labels.items() if values)]
-        facts["classes"] = ["background"] * self.tiled + (
-            features.classes if features and (self.tiled or features.labels) else []
-        )
         (self.folder / "dataset.json").write_text(json.dumps(facts, indent=1))
-        return manifest
 
     def _move(self, chips: pd.DataFrame) -> None:
+        """Move each chip's files to their folders, and note their paths in `chips`."""
         features = None if self.tiled else self.features
-        folders = (
-            dict(zip(features.classes, unique_names(features.classes), strict=True))
-            if features
-            else {}
-        )
-        columns = {
-            "chips": "chip",
-            **({"pre": "pre_chip"} if self.paired else {}),
-            **({"masks": "mask"} if self.tiled and self.features else {}),
-        }
+        classes = features.classes if features else []
+        folders = dict(zip(classes, unique_names(classes), strict=True))
+        columns = {"chips": "chip"}
+        if self.paired:
+            columns["pre"] = "pre_chip"
+        if self.tiled and self.features:
+            columns["masks"] = "mask"
         paths: dict[str, dict[int, str]] = {kind: {} for kind in columns}
         splits = chips.get("split", pd.Series("", chips.index)).to_dict()
         for row in chips.index[chips["status"] == "cropped"]:
             label = features.labels[row] if features and features.labels else ""
             name = features.names[row] if features else f"{row + 1:06}"
             for kind, files in self.cuts[row].files.items():
-                place = (
-                    PurePosixPath("unlabelled", kind)
-                    if label is None
-                    else PurePosixPath(kind, splits[row], folders.get(label, ""))
-                )
+                if label is None:
+                    place = PurePosixPath("unlabelled", kind)
+                else:
+                    place = PurePosixPath(kind, splits[row], folders.get(label, ""))
                 (self.folder / place).mkdir(parents=True, exist_ok=True)
                 for file in files:
                     target = place / f"{name}.{file.name.partition('.')[2]}"
@@ -279,10 +209,14 @@ class Export:
         table = chips.astype({"place": "Int64"}).reindex(range(len(features.frame)))
         table["status"] = table["status"].fillna(pd.Series(features.status))
         table["coverage"] = table["coverage"].astype(float).fillna(0)
-        for name, values in (("label", features.labels), ("original_label", features.originals)):
-            if values is not None:
-                table[name] = pd.Series(values, dtype="string")
+        for name, values in _label_columns(features).items():
+            table[name] = pd.Series(values, dtype="string")
         table = pd.concat([table, without_collisions(features.frame, table.columns)], axis=1)
         return gpd.GeoDataFrame(
             table, geometry=gpd.GeoSeries(features.geometry, crs=self.view.grid.crs)
         )
+
+
+def _label_columns(features: Features) -> dict[str, list[str | None]]:
+    columns = {"label": features.labels, "original_label": features.originals}
+    return {name: values for name, values in columns.items() if values}

@@ -19,9 +19,9 @@ BETWEEN = -1
 # Blocks hold at least a hundredth of the areas, so the largest 100 pieces include them all.
 _SMALLEST_BLOCK_LIMIT = 0.02
 _MOVABLE_PIECES = 100
-_TRIALS_A_PIECE = 100
-_FIRST_HEAT, _LAST_HEAT = 0.03, 0.0005
-_COST_OF_LOSS = 0.5
+_TRIALS_A_PIECE = 200
+_FIRST_HEAT, _LAST_HEAT = 0.02, 0.0005
+_COST_OF_LOSS = 0.25
 _GOOD_ENOUGH = 1e-3
 _RARE_CLASS = 10
 

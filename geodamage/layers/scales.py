@@ -11,7 +11,7 @@ import pandas as pd
 from ..errors import LayerError, OptionError
 from .attributes import as_text, column_named
 
-__all__ = ["SCALES", "convert", "read_grades"]
+__all__ = ["SCALES", "convert", "read_grades", "scale_named"]
 
 # Each scale's labels for five levels: none, affected, minor, major and destroyed.
 SCALES = {
@@ -75,7 +75,8 @@ def _levels(scale: str) -> dict[str, int | None]:
     return {**dict.fromkeys(_NO_LABEL), **own, **_ALSO.get(scale, {})}
 
 
-def _scale(name: str) -> str:
+def scale_named(name: str) -> str:
+    """Return the key in `SCALES` for any name by which a scale is known."""
     name = _ALIASES.get(name.lower(), name.lower())
     if name not in SCALES:
         raise OptionError(f"{name!r} is not a damage scale; use one of: {', '.join(SCALES)}.")
@@ -97,8 +98,8 @@ def convert(labels: Sequence[str | None], mapping: str) -> list[str | None]:
     ['minor-damage', None, None]
     """
     source, _, target = mapping.rpartition(":")
-    target, present = _scale(target), {label for label in labels if label}
-    source = _scale(source) if source else _recognised(present)
+    target, present = scale_named(target), {label for label in labels if label}
+    source = scale_named(source) if source else _recognised(present)
     if unknown := _unknown(present, source):
         raise LayerError(
             f"The label {unknown[0]!r} is not on the {source} scale "

@@ -76,6 +76,17 @@ class NamedLayer:
     """How many of its rows were left out because they are not near the imagery."""
     credit: str | None = None
 
+    def notes(self) -> list[str]:
+        """Return what a command's summary must say of the layer."""
+        lines = []
+        if self.left_out:
+            lines.append(
+                f"{self.left_out:,} rows of {self.name} are not near the imagery and were left out."
+            )
+        if self.credit:
+            lines.append(f"Building outlines: {self.credit}")
+        return lines
+
 
 def layer_name(source: Layer) -> str:
     """Return a name for messages and outputs. A URL's token is left out."""
