@@ -17,10 +17,15 @@ from . import options
     default="test",
     show_default=True,
     metavar="NAME",
-    help="Split of a data set: test, val, train or all.",
+    help="The part of a data set to score: test, val, train or all.",
 )
 @options.hold_out
-@click.option("--points", "as_points", is_flag=True, help="Give a classifier points, not outlines.")
+@click.option(
+    "--points",
+    "as_points",
+    is_flag=True,
+    help="Give a classifier a point on each building, instead of its outline.",
+)
 @options.tta
 @click.option(
     "--samples",
@@ -28,11 +33,23 @@ from . import options
     default=20,
     show_default=True,
     metavar="N",
-    help="Samples that a diffusion model draws of each state.",
+    help="How many samples a fire diffusion model draws of each state.",
 )
 @options.sampler_steps
 @click.option(
-    "--label-field", metavar="F", help="Column of field truth with the damage, on any scale."
+    "--label-field",
+    metavar="F",
+    help="The column of the truth that holds the labels. Damage may be on any known scale.",
+)
+@click.option(
+    "--task",
+    metavar="NAME",
+    help="The assessment's column to score, such as burn.  [default: the first that fits the truth]",
+)
+@click.option(
+    "--census/--sample",
+    default=None,
+    help="Whether the truth lists every building or only some.  [default: by its size]",
 )
 @options.output("DIR", "<subject>-evaluation")
 @options.layers
@@ -41,6 +58,9 @@ from . import options
 @options.verbosity
 def command(**arguments: Any) -> None:
     """Score a model, an assessment, a mask or a confusion matrix.
+
+    SUBJECT is the thing to score, and TRUTH holds the right answers. Field truth is a layer of
+    points or outlines with the labels that people found on the ground.
 
     \b
     geodamage evaluate damage xbd                   a model on a data set

@@ -15,28 +15,45 @@ from . import options
     "--ids",
     metavar="N,N",
     callback=options.numbers(int),
-    help="Building ids.  [default: the surest and least sure of each class]",
+    help="The ids of the buildings to show.  [default: the surest and least sure of each class]",
 )
 @click.option(
-    "--model", metavar="NAME|PATH", help="The classifier.  [default: the assessment's, or damage]"
+    "--model",
+    metavar="NAME|PATH",
+    help="The model to explain.  [default: the assessment's, or damage]",
 )
-@click.option("--pre", metavar="CHIP", multiple=True, help="The earlier chip for each CHIP.")
-@click.option("--target", metavar="CLASS", help="Class to explain.  [default: the predicted one]")
+@click.option(
+    "--pre",
+    metavar="CHIP",
+    multiple=True,
+    help="The chip from before the event. Give one for each CHIP.",
+)
+@click.option(
+    "--target",
+    metavar="CLASS",
+    help="The class to show evidence for.  [default: the predicted one]",
+)
+@click.option(
+    "--label-field",
+    metavar="F",
+    help="The assessment's column of true labels, for the captions.  [default: verdicts]",
+)
 @click.option(
     "--limit",
     type=int,
     default=16,
     show_default=True,
     metavar="N",
-    help="Most buildings or chips to pick.",
+    help="The largest number of buildings or chips to pick.",
 )
 @options.output("DIR", "<subject>-explanation")
 @options.device
 @options.verbosity
 def command(**arguments: Any) -> None:
-    """Show with Grad-CAM what a classifier looked at.
+    """Show which parts of a picture led a model to its answer.
 
-    DIR is an assessment, or a folder from geodamage crop.
+    DIR is an assessment, or a folder from geodamage crop. A CHIP is a small image of one building.
+    The result is a sheet of pictures, and a heat map (Grad-CAM) of each one for a GIS.
 
     \b
     geodamage explain after-assessment --ids 12,40

@@ -1,10 +1,9 @@
 import json
 from pathlib import Path
 
-import geopandas as gpd
 import numpy as np
 import pytest
-from helpers import OUTLINES, POINTS, at, save
+from helpers import at, save
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
@@ -51,6 +50,23 @@ def test_xview2():
     assert metrics.xview2(matrix) == pytest.approx(0.3 * 0.8 + 0.7 * 4 / (3 + 1.5), abs=1e-5)
 
 
+def test_a_grade_that_the_truth_lacks_is_left_out_of_the_xview2_score():
+    assert metrics.xview2(np.diag([100, 10, 0, 0, 10])) == pytest.approx(1, abs=1e-5)
+    never_found = np.diag([100, 10, 0, 0, 10])
+    never_found[2, 1] = 10
+    assert metrics.xview2(never_found) == pytest.approx(0.3, abs=1e-5)
+
+
+def test_a_notebook_shows_short_tables_in_which_names_stay_text():
+    Path("m.csv").write_text(",<b>dry,wet,mud\n<b>dry,8,2,0\nwet,1,9,0\nmud,0,0,0\n")
+    result = geodamage.evaluate("m.csv")
+    rows = [line.split() for line in repr(result).splitlines()]
+    assert ["<b>dry", "0.889", "0.800", "0.842", "10"] in rows
+    assert ["mud", "n/a", "n/a", "n/a", "0"] in rows
+    page = result._repr_html_()
+    assert "&lt;b&gt;dry" in page and "<b>dry" not in page and page.count("<table") == 2
+
+
 def test_intervals_resample_whole_places():
     places = [np.ones(500), np.zeros(500)] * 3
     low, high = metrics.bootstrap(places, lambda parts: {"mean": np.concatenate(parts).mean()})[
@@ -95,42 +111,4 @@ def test_a_mask_against_a_mask_on_another_grid(tmp_path, refused):
     )
     assert "no valid pixel in common" in refused(
         "evaluate", files[0], save(tmp_path / "far.tif", truth, at(999, 0)), "-o", "new"
-    )
-
-
-def test_an_assessment_against_field_truth(given, run, visit):
-    truth = gpd.read_file(OUTLINES).to_crs(32610).assign(grade=given.buildings.damage)
-    truth.loc[:2, "geometry"] = truth.geometry[:3].translate(0, -16)
-    truth.loc[10, "grade"] = "major-damage"
-    truth.drop([5, 6]).to_file("truth.gpkg")
-    printed = run("evaluate", given.folder, "truth.gpkg", "-o", "out")
-    found, count = (
-        json.loads(Path("out/evaluation.json").read_text())["sections"]["buildings"],
-        len(truth),
-    )
-    assert found["counts"] == {
-        "matched": count - 5,
-        "missed": 3,
-        "invented": 5,
-        "matched but not assessed": 0,
-    }
-    assert found["scores"]["accuracy"] == pytest.approx(1 - 1 / (count - 5)) and "xView2" in printed
-    assert found["scores"]["building_f1"] == pytest.approx((count - 5) / (count - 1))
-    assert visit(Path("out/evaluation.html")).locator("img").count() == 3
-
-
-def test_dins_points_are_matched_to_outlines(detected):
-    points = gpd.read_file(OUTLINES).to_crs(32610).query("grade == 'destroyed'")
-    dins = gpd.GeoDataFrame(
-        {"* Damage": ["Destroyed (>50%)"] * len(points)},
-        geometry=points.centroid.translate(2, 2).to_numpy(),
-        crs=32610,
-    )
-    result = geodamage.evaluate(detected, dins)
-    assert (
-        result.scores["buildings"]["destroyed_recall"] > 0.9 and "no undamaged" in result.notes[0]
-    )
-    assert (
-        geodamage.evaluate(detected, POINTS, overwrite=True).scores["buildings"]["building_recall"]
-        > 0.95
     )

@@ -8,25 +8,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from ..datasets.layouts import read_data
 from ..datasets.splits import with_hold_out, with_validation
 from ..errors import DatasetError, LayerError, OptionError, require_choice, require_range
-from ..evaluation import comparisons, metrics
+from ..evaluation import comparisons, field_truth
 from ..evaluation.model_scores import score_model
 from ..evaluation.results import Evaluation
+from ..evaluation.truth_labels import TruthLabels, read_truth_labels
 from ..files import default_output
 from ..formats.folders import check_folder, draft_folder
-from ..geodesy import to_metres
 from ..imagery import RASTER_SUFFIXES
 from ..layers import Layer, LayerOptions, in_crs, layer_name, read_layer, require_overlap, usable
-from ..layers.scales import read_grades
 from ..networks import Model, bundled_models, load_model
 from ..workers import worker_count
 from .assessment import Assessment
 
 __all__ = ["evaluate"]
 
-_FILES = ("evaluation.json", "evaluation.html")
+_FILES = ("evaluation.json", "evaluation.html", "errors.gpkg")
+_MATRIX_SUFFIXES = (".npy", ".csv", ".json")
 
 
 def evaluate(
@@ -40,6 +42,8 @@ def evaluate(
     samples: int = 20,
     sampler_steps: int = 10,
     label_field: str | None = None,
+    task: str | None = None,
+    census: bool | None = None,
     output: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     device: str = "auto",
@@ -48,15 +52,56 @@ def evaluate(
     layer: str | None = None,
     encoding: str | None = None,
 ) -> Evaluation:
-    """Score a model on a data set, an assessment on field truth, a mask on a mask, or a matrix.
+    """Score a model, an assessment, a mask or a confusion matrix, and write the scores as a page.
 
-    geodamage.evaluate("suburb", "data/outlines.geojson").scores["buildings"]["macro_f1"]
+    Args:
+        subject: What to score. It is a model's name or file, the folder of an assessment, a raster
+            of class numbers, or a confusion matrix saved as .npy, .csv or .json.
+        truth: The right answers. A model takes a data set, an assessment takes a layer of labelled
+            points or outlines, and a mask takes a true mask. A matrix takes nothing.
+        split: The part of a data set to score: "test", "val", "train" or "all".
+        hold_out: Events whose scenes all become the test split.
+        as_points: Give a classifier a point on each building, instead of its outline.
+        tta: Average a segmenter's masks over four flips of each image.
+        samples: How many samples a fire diffusion model draws of each state.
+        sampler_steps: How many denoising steps a fire diffusion model takes.
+        label_field: The column of the truth that holds the labels. By default it is found by name.
+        task: The assessment's column to score, such as "burn". By default it is the first one that
+            the truth has labels for.
+        census: True if the truth lists every building, and False if it is a sample. By default it
+            is a census if it has at least three quarters as many buildings as the assessment.
+        output: The folder to write to. The default is `<subject>-evaluation`.
+        overwrite: Replace an earlier evaluation in that folder.
+        device: Where a model runs: "auto", "cpu", "mps", "cuda" or "cuda:N".
+        workers: The number of threads. The default is one for each core.
+        crs: The coordinate reference system of a truth layer that has none.
+        layer: The layer or sheet to read, if the truth's file has several.
+        encoding: The encoding of a table that is not UTF-8, such as "cp1252".
+
+    Returns:
+        An `Evaluation`. Its `scores` hold every score by section, `summary()` gives them as text,
+        and `folder` is where they were written. For an assessment, `errors` lists the errors.
+
+    Raises:
+        DatasetError: The subject or its data is missing, or the two have nothing in common.
+        LayerError: The truth cannot be read, or its labels are not the model's classes.
+        OptionError: The truth was not given, or an option has a value that cannot be used.
+        OutputError: The folder holds an earlier evaluation, and `overwrite` is false.
+
+    Example:
+        >>> result = geodamage.evaluate("suburb", "data/outlines.geojson")
+        >>> print(result.summary())
+        Destroyed buildings found: ...
+        >>> result.scores["buildings"]["destroyed_recall"] > 0.5
+        True
     """
-    from ..pages.evaluation import render_evaluation
+    from ..pages.error_pictures import write_errors
+    from ..pages.evaluation import render_evaluation  # matplotlib is slow to import
 
     path = subject.path if isinstance(subject, Model) else Path(subject)
     folder = Path(output) if output else default_output(path, "evaluation")
-    check_folder(folder, _FILES, overwrite)
+    inputs = [os.fspath(truth)] if isinstance(truth, str | os.PathLike) else []
+    check_folder(folder, _FILES, overwrite, [str(path), *inputs])
     is_model = (
         subject in bundled_models() and not (path / "run.json").exists()
     ) or path.suffix == ".safetensors"
@@ -64,7 +109,7 @@ def evaluate(
         raise DatasetError(
             f"{path} does not exist; give a model, an assessment, a mask or a confusion matrix."
         )
-    if not is_model and path.suffix.lower() in (".npy", ".csv", ".json"):
+    if not is_model and path.suffix.lower() in _MATRIX_SUFFIXES:
         result = Evaluation(
             f"The confusion matrix {path.name}", [comparisons.saved_matrix(path, encoding)]
         )
@@ -74,9 +119,8 @@ def evaluate(
             "name the data set, field truth or true mask after it."
         )
     elif path.is_dir() and not is_model:
-        result = _of_assessment(
-            Assessment(path), truth, label_field, LayerOptions(crs, layer, encoding)
-        )
+        options = LayerOptions(crs, layer, encoding)
+        result = _of_assessment(Assessment(path), truth, label_field, task, census, options)
     elif path.suffix.lower() in RASTER_SUFFIXES:
         result = Evaluation(
             f"{path.name} against {Path(truth).name}",
@@ -97,9 +141,9 @@ def evaluate(
         )
     with draft_folder(folder, _FILES, overwrite) as draft:
         (draft.files / "evaluation.json").write_text(json.dumps(result.as_json(), indent=1))
-        (draft.files / "evaluation.html").write_text(
-            render_evaluation(result, metrics.NAMES), "utf-8"
-        )
+        (draft.files / "evaluation.html").write_text(render_evaluation(result), "utf-8")
+        if result.errors is not None:
+            write_errors(draft.files / "errors.gpkg", result.errors)
     result.folder = folder
     return result
 
@@ -159,35 +203,45 @@ def _of_spread(
 
 
 def _of_assessment(
-    assessment: Assessment, source: Layer, label_field: str | None, options: LayerOptions
+    assessment: Assessment,
+    source: Layer,
+    label_field: str | None,
+    task: str | None,
+    census: bool | None,
+    options: LayerOptions,
 ) -> Evaluation:
-    if assessment.task != "damage":
+    from ..pages.error_pictures import error_galleries
+
+    tasks = sorted(assessment.record.column_tasks, key=lambda each: each != assessment.task)
+    if not tasks:
         raise OptionError(
-            f"{assessment.folder} has no damage grades; "
+            f"The buildings of {assessment.folder} have no classes; "
             "evaluate its mask against a true mask instead."
         )
-    frame, name, grid = read_layer(source, options), layer_name(source), assessment.grid
+    require_choice("--task", [task] if task else [], tasks)
+    frame = read_layer(source, options)
+    name = layer_name(source)
+    grid = assessment.grid
     require_overlap(frame, name, grid, grid.reaches)
-    labels, classes = read_grades(frame, name, label_field)
-    truth = usable(in_crs(frame, name, grid.crs))
-    shown = assessment.has_imagery(truth)
-    buildings = assessment.buildings[
-        ~assessment.buildings["status"].isin(["outside", "no-geometry"])
-    ]
-    if not shown.any():
-        raise LayerError(
-            f"Nothing in {name} lies on valid imagery; check that both are of the same place."
-        )
-    shapes = to_metres([truth[shown], usable(buildings.geometry.to_numpy())], grid.crs, grid.unit)
-    section = comparisons.against_truth(buildings, shapes[1], shapes[0], labels[shown], classes)
-    result = Evaluation(f"{assessment.folder} against {name}", [section])
-    if not shown.all():
-        result.notes.append(
-            f"{(~shown).sum():,} rows of the truth lie off the imagery, and are left out."
-        )
-    if not (labels[shown] == 0).any():
-        result.notes.append(
-            "The truth has no undamaged building, so false alarms cannot be measured, and intact "
-            "buildings count as invented."
-        )
-    return result
+    scored, labels = _first_fitting(assessment, [task] if task else tasks, frame, name, label_field)
+    shapes = usable(in_crs(frame, name, grid.crs))
+    comparison = field_truth.compare(assessment, scored, shapes, labels, census)
+    comparison.section.galleries = error_galleries(assessment, comparison.errors)
+    notes = comparison.notes
+    if not task:
+        notes += [f"To score {each}, pass --task {each}." for each in tasks if each != scored]
+    title = f"The column {scored} of {assessment.folder.resolve().name} against {Path(name).name}"
+    return Evaluation(title, [comparison.section], notes, errors=comparison.errors)
+
+
+def _first_fitting(
+    assessment: Assessment, tasks: list[str], frame: pd.DataFrame, name: str, field: str | None
+) -> tuple[str, TruthLabels]:
+    """Return the first task that the truth has labels for, and those labels."""
+    refusals = []
+    for task in tasks:
+        try:
+            return task, read_truth_labels(frame, name, field, task, assessment.record.models[task])
+        except LayerError as refusal:
+            refusals.append(refusal)
+    raise refusals[0]

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..palette import title
+
 __all__ = [
     "NAMES",
     "auc",
@@ -14,6 +16,7 @@ __all__ = [
     "calibration_error",
     "confusion",
     "detection_scores",
+    "name_of",
     "per_class",
     "summary",
     "xview2",
@@ -22,20 +25,25 @@ __all__ = [
 NAMES = {
     "accuracy": "Accuracy",
     "auc": "AUC",
-    "building_f1": "F1 a building",
-    "building_precision": "Precision a building",
-    "building_recall": "Recall a building",
+    "building_f1": "Building F1",
+    "building_precision": "Building precision",
+    "building_recall": "Building recall",
     "calibration_error": "Calibration error",
     "macro_f1": "Macro-F1",
     "mean_dice_without_background": "Mean Dice without background",
     "mean_iou": "Mean IoU",
     "mean_iou_without_background": "Mean IoU without background",
-    "pixel_f1": "F1 a pixel",
+    "pixel_f1": "Pixel F1",
     "probability_rmse": "RMSE of the probability map",
     "no_change_rmse": "RMSE of no change",
-    "area_spread": "Area spread over simulator's",
+    "area_spread": "Area spread over the simulator's",
     "xview2": "xView2 score",
 }
+
+
+def name_of(score: str) -> str:
+    """Return the name of a score as people read it."""
+    return NAMES.get(score, title(score).replace(" f1", " F1"))
 
 
 def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
@@ -53,7 +61,9 @@ def _ratio(top: Any, bottom: Any) -> np.ndarray:
 
 def per_class(matrix: np.ndarray) -> dict[str, np.ndarray]:
     """Return each class's precision, recall, F1 (which is Dice), IoU and support."""
-    right, actual, called = np.diag(matrix), matrix.sum(axis=1), matrix.sum(axis=0)
+    right = np.diag(matrix)
+    actual = matrix.sum(axis=1)
+    called = matrix.sum(axis=0)
     return {
         "precision": _ratio(right, called),
         "recall": _ratio(right, actual),
@@ -105,7 +115,7 @@ def calibration_error(truth: np.ndarray, probabilities: np.ndarray, bins: int = 
 
 
 def detection_scores(matched: float, truth: float, found: float) -> dict[str, float]:
-    """Return precision, recall and F1 a building."""
+    """Return the precision, recall and F1 with which whole buildings were found."""
     return {
         "building_precision": float(_ratio(matched, found)),
         "building_recall": float(_ratio(matched, truth)),
@@ -114,12 +124,18 @@ def detection_scores(matched: float, truth: float, found: float) -> dict[str, fl
 
 
 def xview2(matrix: np.ndarray) -> float:
-    """Return the xView2 score from a 5 x 5 pixel confusion of no building and the four grades."""
+    """Return the xView2 score from a 5 x 5 pixel confusion of no building and the four grades.
+
+    A grade that the truth lacks has no F1, so the harmonic mean is over the other grades.
+    """
+    present = matrix[1:].sum(axis=1) > 0
+    if not present.any():
+        return float("nan")
     buildings = matrix[1:, 1:].sum()
     localisation = _ratio(2 * buildings, matrix[1:].sum() + matrix[:, 1:].sum())
     on_buildings = np.vstack([np.zeros(5), matrix[1:]])
-    grades = per_class(on_buildings)["f1"][1:]
-    return float(0.3 * localisation + 0.7 * 4 / (1 / (grades + 1e-6)).sum())
+    grades = per_class(on_buildings)["f1"][1:][present]
+    return float(0.3 * localisation + 0.7 * len(grades) / (1 / (grades + 1e-6)).sum())
 
 
 def bootstrap(
@@ -130,7 +146,8 @@ def bootstrap(
         return {}
     draws = np.random.default_rng(0).integers(len(parts), size=(rounds, len(parts)))
     results = [score([parts[index] for index in draw]) for draw in draws]
-    values = {name: np.array([result[name] for result in results]) for name in results[0]}
+    names = dict.fromkeys(name for result in results for name in result)
+    values = {name: np.array([result.get(name, np.nan) for result in results]) for name in names}
     return {
         name: np.nanpercentile(column, [2.5, 97.5]).tolist()
         for name, column in values.items()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from ..datasets.labelled_chips import Chips
 from ..datasets.labelled_images import Picture, Pictures
-from ..datasets.samples import Sample, check_labels
+from ..datasets.samples import IGNORE, Sample, check_labels
 from ..errors import DatasetError
 from ..footprints import task as footprint_task
 from ..networks import Model
@@ -19,12 +20,15 @@ from ..palette import rgb
 from ..workers import in_threads
 from . import metrics
 from .mask_tallies import predict_mask, tally_mask
-from .results import Section, Tally, classified, pooled
+from .results import Gallery, Section, Tally, classified, pooled
 
 __all__ = ["score_model"]
 
 _BASES = {"post": "post-event image only", "pre-post": "both images"}
-_GALLERY = 12
+_CHIPS_SHOWN = 12
+_MASKS_SHOWN = 6
+_PANEL_PIXELS = 384
+_UNLABELLED_COLOUR = "#ffffff"
 
 
 def score_model(
@@ -35,6 +39,7 @@ def score_model(
     as_points: bool = False,
     tta: bool = False,
 ) -> list[Section]:
+    """Return a section for each way in which the model can be run on the samples."""
     if not footprint_task.is_footprints(model.card):
         check_labels(samples, model.card.classes)
     if model.card.kind == "segment":
@@ -46,7 +51,8 @@ def score_model(
 
 
 def _classes(model: Model, chips: Chips, basis: str, device: str, as_points: bool) -> Section:
-    classes, truth = model.card.classes, chips.labels
+    classes = model.card.classes
+    truth = chips.labels
     found = tempered(
         chips.predict(runtime_for(model, device, basis), basis, as_points),
         model.card.temperature.get(basis, 1),
@@ -58,7 +64,8 @@ def _classes(model: Model, chips: Chips, basis: str, device: str, as_points: boo
         [classified(truth[places == p], found[places == p]) for p in np.unique(places)],
     )
     section.counts = {"buildings": len(truth)}
-    called, sure = found.argmax(axis=1), found.max(axis=1)
+    called = found.argmax(axis=1)
+    sure = found.max(axis=1)
     originals = np.array([str(example.original) for example in chips.examples])
     if set(originals) - set(classes):
         section.by_original = {
@@ -66,21 +73,29 @@ def _classes(model: Model, chips: Chips, basis: str, device: str, as_points: boo
             for name in np.unique(originals)
         }
 
-    def gallery(chosen: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    def entry(index: int) -> tuple[str, np.ndarray]:
+        example = chips.examples[index]
+        chip = chips.chip(example, basis, as_points)
+        lines = [
+            f"True label: {classes[truth[index]]}",
+            f"Model: {classes[called[index]]} ({sure[index]:.0%})",
+        ]
+        images = [chip[..., :3]]
+        if basis == "pre-post" and example.sample.pre:
+            lines.append(f"Before: {example.sample.pre.name}")
+            images.insert(0, chip[..., 4:])
+        lines.append(f"After: {example.sample.image.name}")
+        return "\n".join(lines), np.hstack(images)
+
+    def gallery(chosen: np.ndarray) -> Gallery:
         """Return the surest of each true class."""
-        ranked = [i for i in np.argsort(-sure, kind="stable") if chosen[i]]
-        picks = [
-            i
-            for c in range(len(classes))
-            for i in [i for i in ranked if truth[i] == c][: max(_GALLERY // len(classes), 1)]
-        ]
-        images = [chips.chip(chips.examples[i], basis, as_points) for i in picks]
-        captions = [
-            f"{classes[truth[i]]}, called {classes[called[i]]} ({sure[i]:.0%})" for i in picks
-        ]
+        ranked = np.argsort(-sure, kind="stable")
+        ranked = ranked[chosen[ranked]]
+        each = max(_CHIPS_SHOWN // len(classes), 1)
         return [
-            (c, np.hstack([m[..., 4:], m[..., :3]]) if m.shape[2] > 4 else m[..., :3])
-            for c, m in zip(captions, images, strict=True)
+            entry(index)
+            for label in range(len(classes))
+            for index in ranked[truth[ranked] == label][:each]
         ]
 
     section.galleries = {
@@ -95,57 +110,77 @@ def _footprint_scores(tally: Tally) -> dict[str, float]:
     return {**buildings, "pixel_f1": float(metrics.per_class(tally.matrix)["f1"][1])}
 
 
-def _masks(model: Model, pictures: Pictures, device: str, workers: int, tta: bool) -> list[Section]:
-    card, run = model.card, runtime_for(model, device)
-    outlines = footprint_task.is_footprints(card)
-    colours = np.zeros((256, 3), np.uint8)
-    colours[: len(card.colours)] = [rgb(colour) for colour in card.colours]
+@dataclass(frozen=True)
+class _Scored:
+    picture: Picture
+    tally: Tally
+    preview: np.ndarray
+    """The predicted classes, at the size of a gallery's panel."""
 
-    def score(picture: Picture) -> tuple[Tally, np.ndarray]:
+    @property
+    def accuracy(self) -> float:
+        return metrics.summary(self.tally.matrix)["accuracy"]
+
+
+def _as_panel(image: np.ndarray, interpolation: int = cv2.INTER_NEAREST_EXACT) -> np.ndarray:
+    scale = _PANEL_PIXELS / max(image.shape[:2])
+    return cv2.resize(image, None, fx=scale, fy=scale, interpolation=interpolation)
+
+
+def _mask_gallery(pictures: Pictures, shown: Sequence[_Scored]) -> Gallery:
+    """Return each image beside its true mask and its predicted one."""
+    colours = np.full((IGNORE + 1, 3), rgb(_UNLABELLED_COLOUR), np.uint8)
+    colours[: len(pictures.card.colours)] = [rgb(colour) for colour in pictures.card.colours]
+    gallery = []
+    for scored in shown:
+        picture = scored.picture
+        image = _as_panel(pictures.cache[picture.rgb], cv2.INTER_AREA)
+        truth = colours[_as_panel(pictures.cache[picture.target])]
+        gap = np.full((len(image), 6, 3), 255, np.uint8)
+        caption = f"After: {picture.sample.image.name}"
+        if picture.earlier and picture.sample.pre:
+            caption = f"Before: {picture.sample.pre.name}"
+        caption += f". Image, truth and prediction. {scored.accuracy:.1%} of the pixels are right."
+        gallery.append((caption, np.hstack([image, gap, truth, gap, colours[scored.preview]])))
+    return gallery
+
+
+def _masks(model: Model, pictures: Pictures, device: str, workers: int, tta: bool) -> list[Section]:
+    run = runtime_for(model, device)
+
+    def score(picture: Picture) -> _Scored:
         found = predict_mask(pictures, picture, run, tta)
-        panels = (
-            pictures.cache[picture.rgb],
-            colours[pictures.cache[picture.target]],
-            colours[found],
-        )
-        small = [
-            cv2.resize(
-                p, None, fx=(s := 192 / max(found.shape)), fy=s, interpolation=cv2.INTER_AREA
-            )
-            for p in panels
-        ]
-        return Tally(*tally_mask(pictures, picture, found)), np.hstack(small)
+        return _Scored(picture, Tally(*tally_mask(pictures, picture, found)), _as_panel(found))
 
     groups = defaultdict(list)
-    for picture, result in zip(
-        pictures.pictures, in_threads(score, pictures.pictures, workers), strict=True
-    ):
-        dated = outlines and picture.sample.pre
-        groups[
-            ("pre-event images" if picture.earlier else "post-event images")
-            if dated
-            else "test images"
-        ].append((picture.sample, *result))
-    sections = []
-    for name, members in groups.items():
-        by_place = defaultdict(list)
-        for sample, tally, _ in members:
-            by_place[sample.place].append(tally)
-        classes = ["background", "building"] if outlines else card.classes
-        section = Section(
-            name,
-            classes,
-            [pooled(t) for t in by_place.values()],
-            True,
-            _footprint_scores if outlines else None,
-        )
-        ranked = sorted(members, key=lambda member: metrics.summary(member[1].matrix)["accuracy"])
-        shown = [
-            (f"{sample.image.name}: image, truth, prediction", panel) for sample, _, panel in ranked
-        ]
-        section.galleries, section.counts = (
-            {"Most errors": shown[:6], "Fewest errors": shown[6:][-6:]},
-            {"images": len(members)},
-        )
-        sections.append(section)
-    return sections
+    for scored in in_threads(score, pictures.pictures, workers):
+        name = "test images"
+        if footprint_task.is_footprints(model.card) and scored.picture.sample.pre:
+            name = "pre-event images" if scored.picture.earlier else "post-event images"
+        groups[name].append(scored)
+    return [_mask_section(name, members, pictures) for name, members in groups.items()]
+
+
+def _mask_section(name: str, members: list[_Scored], pictures: Pictures) -> Section:
+    card = pictures.card
+    outlines = footprint_task.is_footprints(card)
+    by_place = defaultdict(list)
+    for scored in members:
+        by_place[scored.picture.sample.place].append(scored.tally)
+    ranked = sorted(members, key=lambda scored: scored.accuracy)
+    return Section(
+        name,
+        ["background", "building"] if outlines else card.classes,
+        [pooled(tallies) for tallies in by_place.values()],
+        background=True,
+        more=_footprint_scores if outlines else None,
+        counts={"images": len(members)},
+        galleries={
+            "Most errors": _mask_gallery(pictures, ranked[:_MASKS_SHOWN]),
+            "Fewest errors": _mask_gallery(pictures, ranked[_MASKS_SHOWN:][-_MASKS_SHOWN:]),
+        },
+        key={
+            **dict(zip(card.classes, card.colours, strict=True)),
+            "no label or no imagery": _UNLABELLED_COLOUR,
+        },
+    )

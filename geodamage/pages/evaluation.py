@@ -6,13 +6,14 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
-import cv2
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
-from ..palette import GRADE_COLOURS, GRADES, class_colours, title
+from ..evaluation import metrics
+from ..evaluation.results import Evaluation, Section, score_text
+from ..palette import GRADE_COLOURS, GRADES, class_colours
 from .pictures import data_url, jpeg
 from .rendering import render
 
@@ -30,6 +31,12 @@ def _png(figure: Figure) -> str:
     return data_url(data.getvalue(), "png")
 
 
+def _short(count: int) -> str:
+    if count >= 1e6:
+        return f"{count / 1e6:.1f}M"
+    return f"{count / 1e3:.0f}k" if count >= 1e4 else str(count)
+
+
 def _matrices(matrix: np.ndarray, classes: list[str]) -> Figure:
     figure, axes = _panels(2, 4.2)
     shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
@@ -41,15 +48,9 @@ def _matrices(matrix: np.ndarray, classes: list[str]) -> Figure:
         axis.set_yticks(range(len(classes)), classes)
         axis.set(title=heading, xlabel="Predicted", ylabel="True")
         for (row, col), value in np.ndenumerate(values if len(classes) <= 12 else []):
-            text = (
-                f"{value:.2f}"
-                if values is shares
-                else f"{value / 1e6:.1f}M"
-                if value >= 1e6
-                else f"{value / 1e3:.0f}k"
-                if value >= 1e4
-                else value
-            )
+            text = _short(value)
+            if values is shares:
+                text = f"{value:.2f}" if matrix[row].any() else "n/a"
             colour = "white" if value > values.max() / 2 else "black"
             axis.text(
                 col,
@@ -80,7 +81,8 @@ def _curves(
     )
     if roc.lines:
         roc.legend()
-    sure, right = chances.max(axis=1), chances.argmax(axis=1) == truth
+    sure = chances.max(axis=1)
+    right = chances.argmax(axis=1) == truth
     bins = np.minimum((sure * 10).astype(int), 9)
     reliability.plot(
         *np.array([(sure[bins == b].mean(), right[bins == b].mean()) for b in np.unique(bins)]).T,
@@ -120,10 +122,11 @@ def _training(history: list[dict[str, float]]) -> Figure:
     return figure
 
 
-def _charts(section: Any) -> Iterator[tuple[str, str]]:
-    classes, total = section.classes, section.total
+def _charts(section: Section) -> Iterator[tuple[str, str]]:
+    classes = section.classes
+    total = section.total
     yield "Confusion matrices", _png(_matrices(total.matrix, classes))
-    if total.probabilities is not None:
+    if total.probabilities is not None and len(total.truth):
         colours = list(GRADE_COLOURS) if tuple(classes) == GRADES else class_colours(len(classes))
         yield (
             "ROC curves and calibration",
@@ -132,28 +135,23 @@ def _charts(section: Any) -> Iterator[tuple[str, str]]:
     yield "Class distribution", _png(_distribution(total.matrix, classes))
 
 
-def _thumbnail(image: np.ndarray) -> str:
-    scale = 160 / len(image)
-    return data_url(
-        jpeg(
-            cv2.resize(
-                np.ascontiguousarray(image), None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC
-            )
-        )
-    )
-
-
-def render_evaluation(evaluation: Any, names: dict[str, str]) -> str:
-    """Return the page for a `training.results.Evaluation`. `names` spells out the scores."""
+def render_evaluation(evaluation: Evaluation) -> str:
+    """Return the page as HTML."""
     # Class names are users' text, in which a dollar sign is not the start of a formula.
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
         sections = [
             {
                 **section.as_json(),
                 "name": section.name,
+                "scores": section.all_scores,
+                "remarks": section.remarks(),
+                "key": section.key,
                 "charts": list(_charts(section)),
                 "galleries": {
-                    heading: [(text, _thumbnail(image)) for text, image in items]
+                    heading: [
+                        (text, data_url(jpeg(np.ascontiguousarray(image), 90)))
+                        for text, image in items
+                    ]
                     for heading, items in section.galleries.items()
                     if items
                 },
@@ -161,16 +159,12 @@ def render_evaluation(evaluation: Any, names: dict[str, str]) -> str:
             for section in evaluation.sections
         ]
         training = _png(_training(evaluation.history)) if evaluation.history else None
-    spelt = {
-        name: names.get(name, title(name).replace(" f1", " F1"))
-        for section in sections
-        for name in section["scores"]
-    }
     return render(
         "evaluation.html",
         title=evaluation.title,
         notes=evaluation.notes,
         sections=sections,
         training=training,
-        names=spelt,
+        name_of=metrics.name_of,
+        score_text=score_text,
     )
