@@ -44,7 +44,7 @@ from . import options
 @click.option(
     "--task",
     metavar="NAME",
-    help="The assessment's column to score, such as burn.  [default: the first that fits the truth]",
+    help="The assessment's column to score, such as burn.  [default: the first that fits]",
 )
 @click.option(
     "--census/--sample",
@@ -59,8 +59,8 @@ from . import options
 def command(**arguments: Any) -> None:
     """Score a model, an assessment, a mask or a confusion matrix.
 
-    SUBJECT is the thing to score, and TRUTH holds the right answers. Field truth is a layer of
-    points or outlines with the labels that people found on the ground.
+    SUBJECT is the thing to score, and TRUTH holds the right answers. Field truth is a layer
+    of points or outlines with the labels that people found on the ground.
 
     \b
     geodamage evaluate damage xbd                   a model on a data set

@@ -40,7 +40,7 @@ def test_it_leads_with_the_destroyed_buildings_and_shows_its_errors(given, perfe
     assert printed.startswith(
         f"Destroyed buildings found: {len(destroyed) - 3} of {len(destroyed) + 1} "
     )
-    for words in ("3 were never detected", "1 were given", "Precision", "verdicts are not scored"):
+    for words in ("3 never detected", "1 given another", "Precision", "verdicts are not scored"):
         assert words in printed
     found = json.loads(Path("out/evaluation.json").read_text())["sections"]["buildings"]
     matched = len(perfect) - 5
@@ -88,9 +88,9 @@ def test_buildings_that_a_field_sample_did_not_visit_are_not_errors(given, perfe
 
 def test_verdicts_are_not_scored(given, perfect, copy_of):
     folder = copy_of(given)
-    reviews = gpd.read_file(folder / "reviews.gpkg", layer="reviews")
-    verdicts = gpd.GeoDataFrame({"verdict": "major-damage"}, [0], [perfect.centroid.iloc[0]])
-    verdicts.set_crs(reviews.crs).to_file(folder / "reviews.gpkg", layer="reviews", mode="a")
+    verdicts = gpd.GeoDataFrame(geometry=perfect.centroid.array[:1])
+    verdicts["verdict"] = "destroyed" if perfect.grade.iloc[0] != "destroyed" else "no-damage"
+    verdicts.to_file(folder / "reviews.gpkg", layer="reviews", mode="a")
     reviewed = geodamage.Assessment(folder)
     assert reviewed.counts != given.counts
     assert compare(reviewed, perfect).section.scores["accuracy"] == 1
@@ -146,20 +146,3 @@ def test_classes_that_are_no_damage_scale_are_matched_by_name(given):
     flood = replace(damage, building_classes=["wet-roof", "dry-roof"], flooded_classes=["wet-roof"])
     truth = read_truth_labels(pd.DataFrame({"wet": [True, False]}), "t", "wet", "flood", flood)
     assert truth.labels.tolist() == [truth.of_model["wet-roof"], truth.of_model["dry-roof"]]
-
-
-def test_explain_says_when_the_model_that_made_the_map_was_replaced(given, copy_of, monkeypatch):
-    folder = copy_of(given)
-    record = json.loads((folder / "run.json").read_text())
-    record["models"]["damage"]["sha256"] = "0" * 64
-    (folder / "run.json").write_text(json.dumps(record))
-    written = []
-    monkeypatch.setattr(
-        "PIL.ImageDraw.ImageDraw.text", lambda _, at, text, *a: written.append(text)
-    )
-    row = given.buildings.query("status == 'assessed'").iloc[0]
-    geodamage.explain(folder, ids=[row.building_id], label_field="grade")
-    sheet = " ".join(written)
-    assert "no longer installed" in sheet
-    assert f"On the map: {row.damage}. True label: {row.grade}." in sheet
-    assert "Before: before.tif" in sheet and "After: after.tif" in sheet

@@ -34,6 +34,11 @@ ERRORS = {
     "not-in-truth": "#2c9be0",
 }
 """The kinds of error, each with its colour on a map."""
+_FATES = {
+    "never-detected": "never detected",
+    "not-assessed": "not assessed",
+    "wrong-class": "given another class",
+}
 _PLACE_M = 25.0
 _CENSUS_SHARE = 0.75
 _NOT_THE_MODELS = ("outside", "no-geometry", "added")
@@ -150,12 +155,12 @@ def _notes(table: pd.DataFrame, truth: TruthLabels, shown: np.ndarray, census: b
     others = int(table["truth_row"].isna().sum())
     if others and census:
         notes.append(
-            f"The truth is taken as a census of all buildings, so the {others:,} that it lacks "
-            "count as invented. If it lists only some buildings, pass --sample."
+            f"The truth is taken as a census, so buildings that it lacks ({others:,}) count as "
+            "invented. If it lists only some buildings, pass --sample."
         )
     elif others:
         notes.append(
-            f"The truth is taken as a sample, so the {others:,} buildings that it lacks are not "
+            f"The truth is taken as a sample, so buildings that it lacks ({others:,}) are not "
             "scored. If it lists every building, pass --census."
         )
     if not shown.all():
@@ -182,11 +187,8 @@ def _lead(table: pd.DataFrame, truth: TruthLabels) -> str:
     if right == len(wanted):
         return lead
     kinds = _kinds(wanted).value_counts()
-    return (
-        f"{lead} Of the others, {kinds.get('never-detected', 0):,} were never detected, "
-        f"{kinds.get('not-assessed', 0):,} were not assessed, and "
-        f"{kinds.get('wrong-class', 0):,} were given another class."
-    )
+    others = [f"{kinds[kind]:,} {words}" for kind, words in _FATES.items() if kind in kinds]
+    return f"{lead} The others: {', '.join(others)}."
 
 
 def _kinds(table: pd.DataFrame) -> pd.Series:

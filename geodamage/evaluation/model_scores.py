@@ -28,7 +28,7 @@ _BASES = {"post": "post-event image only", "pre-post": "both images"}
 _CHIPS_SHOWN = 12
 _MASKS_SHOWN = 6
 _PANEL_PIXELS = 384
-_UNLABELLED_COLOUR = "#ffffff"
+_UNLABELLED_COLOUR = "#ffb3e6"
 
 
 def score_model(

@@ -172,6 +172,9 @@ class Section:
         if "missed" in self.counts:
             remarks.append("The scores of each class are of matched, assessed buildings only.")
         by_class = self.by_class()
+        for name, scores in by_class.items():
+            if scores["recall"] is None and scores["precision"] is not None:
+                remarks.append(f"The truth has no {name}. It was predicted, so it is 0 in means.")
         absent = [grade for grade in GRADES if by_class.get(grade, {}).get("support") == 0]
         if absent and "xview2" in self.scores:
             remarks.append(
