@@ -149,9 +149,9 @@ def test_a_regional_source_that_misses_says_why():
             buildings(name, replace(GRID, transform=Affine.translation(0, 9e4) @ ORIGIN), clip=True)
 
 
-@pytest.mark.parametrize("name", ["microsoft.csv.gz", "google.csv.gz", "unpacked.csv"])
+@pytest.mark.parametrize("name", ["microsoft.csv.gz", "google.csv.gz", "a.geojsonl"])
 def test_a_download_that_was_cut_short_is_refused(name):
-    REGIONAL[name](Path(name))
+    (REGIONAL | ORDINARY)[name](Path(name))
     Path(name).write_bytes(Path(name).read_bytes()[:-40])
     with pytest.raises(LayerError, match="download"):
         buildings(name)

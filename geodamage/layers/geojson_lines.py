@@ -35,12 +35,13 @@ _REACH_PROJECTED = 5000
 def is_geojson_lines(path: Path) -> bool:
     """Tell whether a file's first line is a whole feature, whatever the file is called."""
     with open_bytes(path) as file:
-        line = file.readline(_LONGEST_FIRST_LINE).strip(_PADDING)
+        line = file.readline(_LONGEST_FIRST_LINE).strip(_PADDING).partition(b"\r")[0]
     try:
-        first = json.loads(line)
-    except ValueError:
+        keys = json.loads(line).keys()
+    except (ValueError, AttributeError):
         return False
-    return isinstance(first, dict) and ("geometry" in first or "coordinates" in first)
+    # Only a whole GeoJSON file, which may hold a single feature, can state a CRS.
+    return ("geometry" in keys or "coordinates" in keys) and "crs" not in keys
 
 
 def read_geojson_lines(path: Path, request: Request) -> Found:

@@ -254,21 +254,20 @@ def _tidied(frame: gpd.GeoDataFrame, request: Request) -> gpd.GeoDataFrame:
 
 def _read_file(path: Path, request: Request) -> Found:
     with reading(path, request.encoding):
-        found = _reader_for(path, request)(path, request)
+        found = _reader_for(path)(path, request)
     return Found(_tidied(found.frame, request), found.total)
 
 
-def _reader_for(path: Path, request: Request) -> Callable[[Path, Request], Found]:
+def _reader_for(path: Path) -> Callable[[Path, Request], Found]:
     """Choose a reader. Content comes before the name: Microsoft calls its GeoJSON lines .csv.gz."""
     if path.is_dir():
         return read_ogr
     if is_parquet(path) or path.suffix.lower() in (".parquet", ".geoparquet"):
         return read_parquet
-    is_table = inner_suffix(path) in TABLE_SUFFIXES
-    # GDAL reads GeoJSON lines too, but not under those names, and passes over rows slowly.
-    if (is_table or is_gzip(path) or request.ground) and is_geojson_lines(path):
+    # GDAL reads GeoJSON lines too, but it passes over a broken line without a word.
+    if is_geojson_lines(path):
         return read_geojson_lines
-    return read_table if is_table else read_ogr
+    return read_table if inner_suffix(path) in TABLE_SUFFIXES else read_ogr
 
 
 @contextmanager
