@@ -16,7 +16,7 @@ __all__ = [
 
 
 class GeodamageError(Exception):
-    """Root of every error that a user can put right."""
+    """The base of all these errors. Its message gives the cause, and then the remedy."""
 
     def __init__(self, message: str) -> None:
         super().__init__(" ".join(message.splitlines()))
