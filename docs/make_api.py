@@ -16,7 +16,7 @@ INTRODUCTION = """\
 # Python reference
 
 Each command is a function of the same name in `geodamage`, except that `map` is `web_map`. The
-examples assume `import geodamage`, the sample in `data/`, and its assessment in the folder `suburb`.
+examples assume `import geodamage`, the sample in `data/`, and its assessment in `suburb`.
 
 `python docs/make_api.py` builds this page from the docstrings, so make any change there."""
 

@@ -82,6 +82,7 @@ def in_quadkeys(path):
 REGIONAL = {
     "microsoft.csv.gz": lambda path: path.write_bytes(gzip.compress(as_lines(REGION))),
     "unpacked.csv": lambda path: path.write_bytes(b"\xef\xbb\xbf" + as_lines(REGION) + b"\n"),
+    "unpacked-on-the-way.csv.gz": lambda path: path.write_bytes(as_lines(REGION)),
     "google.csv.gz": lambda path: as_table(REGION).to_csv(path, index=False),
     "semicolons.csv.gz": lambda path: as_table(REGION).to_csv(path, index=False, sep=";"),
     "whole.geojson.gz": lambda path: path.write_bytes(gzip.compress(REGION.to_json().encode())),
@@ -116,6 +117,16 @@ def test_an_ordinary_layer_comes_whole_unless_it_is_clipped(name):
     whole = buildings(name)
     assert (len(whole.frame), whole.left_out) == (len(REGION), 0)
     assert_the_homes(buildings(name, clip=True))
+
+
+def test_googles_files_without_a_header():
+    rows = (f'38.8,-122.5,90.5,0.8,"{shape.wkt}",84CVRFW6+2X2X\n' for shape in REGION.geometry)
+    Path("80854_buildings.csv.gz").write_bytes(gzip.compress("".join(rows).encode()))
+    found = buildings("80854_buildings.csv.gz")
+    assert found.frame.geometry.geom_equals_exact(
+        HOMES.geometry.set_crs(None, allow_override=True), 1e-9
+    ).all()
+    assert set(found.frame["confidence"]) == {0.8} and found.left_out == 150
 
 
 def test_near_means_near_the_files_and_the_aoi():
@@ -260,6 +271,9 @@ def test_a_layers_url(server, name):
     with pytest.raises(LayerError, match="404") as refusal:
         buildings(f"{server.url}/other.gpkg?token=secret")
     assert "secret" not in str(refusal.value)
+    server.pages[f"/{name}"] = b"<html>Please sign in</html>"
+    with pytest.raises(LayerError, match=f"{server.url}/{name}"):
+        buildings(f"{server.url}/{name}")
 
 
 def one_page(box, start, size=40):

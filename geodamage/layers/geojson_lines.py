@@ -26,10 +26,10 @@ _PADDING = codecs.BOM_UTF8 + b"\x1e \t\r\n"
 _LONGEST_FIRST_LINE = 2**22
 _NUMBER = r"-?\d+\.?\d*(?:[eE][-+]?\d+)?"
 _FIRST_CORNER = rf'"coordinates"\s*:[\s\[]+(?P<x>{_NUMBER})\s*,\s*(?P<y>{_NUMBER})'
-# Parsing every line is slow, so a line is judged by its first corner. A building reaches no
-# further than this from there: about 5 km.
-_REACH_DEGREES = 0.05
-_REACH_PROJECTED = 5000
+# Parsing every line is slow, so a line is judged by its first corner. An outline is taken to reach
+# no further than this from there: about 2 km.
+_REACH_DEGREES = 0.02
+_REACH_PROJECTED = 2000
 
 
 def is_geojson_lines(path: Path) -> bool:
@@ -45,30 +45,31 @@ def is_geojson_lines(path: Path) -> bool:
 
 
 def read_geojson_lines(path: Path, request: Request) -> Found:
-    boxes = _wide_boxes(request)
-    features, total = [], 0
+    boxes = None
+    if request.ground:
+        # The numbers are degrees, as GeoJSON demands, or else in the CRS that the user gave.
+        boxes = np.concatenate([request.ground.boxes(crs) for crs in {None, request.crs}])
+    kept, total = [], 0
     with open_bytes(path) as file:
         stream = itertools.islice((line for line in file if not line.isspace()), request.limit)
         while lines := list(itertools.islice(stream, ROWS_AT_A_TIME)):
             rows = range(len(lines)) if boxes is None else _possibly_in(lines, boxes)
-            features += [_feature(path, lines[row], total + row + 1) for row in rows]
+            features = [_feature(path, lines[row], total + row + 1) for row in rows]
+            if boxes is not None and features:
+                bounds = shapely.bounds([shape for _, shape in features])
+                features = list(itertools.compress(features, meets(bounds, boxes)))
+            kept += features
             total += len(lines)
             _feature(path, lines[-1], total)  # A file that was cut short ends in half a line.
-    table = pd.DataFrame([values for values, _ in features], dtype=object).convert_dtypes()
-    geometry = gpd.GeoSeries([shape for _, shape in features], crs=WGS84)
+    table = pd.DataFrame([values for values, _ in kept], dtype=object).convert_dtypes()
+    geometry = gpd.GeoSeries([shape for _, shape in kept], crs=WGS84)
     return Found(in_degrees_if_possible(gpd.GeoDataFrame(table, geometry=geometry)), total)
 
 
-def _wide_boxes(request: Request) -> np.ndarray | None:
-    """Return where the first corner of a building on the request's ground can lie."""
-    if request.ground is None:
-        return None
-    boxes = np.concatenate([request.ground.boxes(crs) for crs in {WGS84, request.crs or WGS84}])
-    is_degrees = np.abs(boxes).max(axis=1, keepdims=True) <= 360
-    return boxes + np.where(is_degrees, _REACH_DEGREES, _REACH_PROJECTED) * [-1, -1, 1, 1]
-
-
 def _possibly_in(lines: list[bytes], boxes: np.ndarray) -> list[int]:
+    """Return the lines whose first corner is within reach of some boxes, or cannot be found."""
+    is_degrees = np.abs(boxes).max(axis=1, keepdims=True) <= 360
+    boxes = boxes + np.where(is_degrees, _REACH_DEGREES, _REACH_PROJECTED) * [-1, -1, 1, 1]
     corners = pc.extract_regex(pa.array(lines, pa.large_binary()), _FIRST_CORNER).flatten()
     xy = np.column_stack([np.asarray(axis.cast("large_string").cast("f8")) for axis in corners])
     unclear = np.isnan(xy[:, 0])

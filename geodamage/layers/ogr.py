@@ -49,14 +49,24 @@ def read_ogr(path: Path, request: Request) -> Found:
 
 
 def _chosen(path: Path, names: list[str], request: Request) -> str:
-    """Return the layer that the user named, in full or by a part that no other name has."""
+    """Return the layer that the user named, or else the preferred one.
+
+    In a delivery whose names all start alike, the words after that start are enough.
+    """
     if request.layer in names:
         return request.layer
-    pattern = re.escape(request.layer) if request.layer else request.preferred
-    matches = [name for name in names if pattern and re.search(pattern, name, re.IGNORECASE)]
+    short_names = _shortened(names)
+    if request.layer:
+        matches = [
+            name
+            for name, short in zip(names, short_names, strict=True)
+            if short != name and f"{short}_".lower().startswith(f"{request.layer}_".lower())
+        ]
+    else:
+        matches = [n for n in names if request.preferred and re.search(request.preferred, n)]
     if len(matches) == 1:
         return matches[0]
-    choices = ", ".join(_shortened(names))
+    choices = ", ".join(short_names)
     if request.layer and not matches:
         raise LayerError(
             f"{path} has no layer {request.layer!r}; pick one of {choices} with --layer."

@@ -57,12 +57,16 @@ class Found:
 
 
 def is_gzip(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
+    """Go by the content, because a server or a browser may unpack a file and leave its name."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
 
 
 def inner_suffix(path: Path) -> str:
     """Return the suffix that names a file's format, such as .csv for buildings.csv.gz."""
-    return (Path(path.stem) if is_gzip(path) else path).suffix.lower()
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def open_bytes(path: Path) -> IO[Any]:

@@ -30,6 +30,9 @@ _HEADER_WITHIN = 50
 _LONGEST_CELL = 2**31 - 1
 _NO_VALUE = re.compile(r"\s*([-`=_]+|[(\[]?(°|deg(rees)?|m|ft|h|m/s)[)\]]?)?\s*", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+# Google also publishes its Open Buildings without a header.
+_GOOGLE_ROW = re.compile(r'(-?[\d.]+,){4}"(MULTI)?POLYGON ?\(.*",\w{8}\+\w+\s*$')
+_GOOGLE_HEADER = "latitude,longitude,area_in_meters,confidence,geometry,full_plus_code"
 IsHeader = Callable[[list[str]], object]
 Row = tuple[int, list[str]]
 Rows = Iterable[Row]
@@ -186,7 +189,10 @@ def _header(rows: Rows, is_header: IsHeader) -> list[str] | None:
 def _text_rows(path: Path, encoding: str | None, separator: str, strict: bool) -> Iterator[Row]:
     csv.field_size_limit(_LONGEST_CELL)
     with io.TextIOWrapper(open_bytes(path), encoding or "utf-8", newline="") as file:
-        lines = itertools.chain([file.readline().lstrip("\ufeff")], file)
+        first = file.readline().lstrip("\ufeff")
+        if _GOOGLE_ROW.match(first):
+            yield 0, _GOOGLE_HEADER.split(",")
+        lines = itertools.chain([first], file)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
         line = 1
         for row in reader:

@@ -28,7 +28,7 @@ from .ground import Ground
 from .ogr import read_ogr
 from .parquet import is_geoparquet, is_parquet, read_parquet
 from .placing import in_crs, require_overlap, usable
-from .request import Found, Request, inner_suffix, is_gzip, require_size
+from .request import Found, Request, inner_suffix, require_size
 from .services import Fetched, fetch_layer
 from .tables import TABLE_SUFFIXES, read_table
 
@@ -153,7 +153,9 @@ def is_regional(source: Layer) -> bool:
             return bool(_parts(path))
         if is_parquet(path):
             return not is_geoparquet(path)
-        return is_gzip(path) or (inner_suffix(path) in TABLE_SUFFIXES and is_geojson_lines(path))
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            return is_geojson_lines(path)
+        return path.suffix.lower() == ".gz"
 
 
 def _is_name(source: Layer) -> bool:
@@ -198,7 +200,12 @@ def _read(source: Layer, request: Request) -> Found:
     elif _is_name(source):
         fetched = _files(source, request)
         files = fetched.files[:1] if request.limit else fetched.files
-        parts = [_read_file(path, request) for path in files]
+        try:
+            parts = [_read_file(path, request) for path in files]
+        except LayerError as error:
+            if _is_remote(source):  # The user knows the URL, not its copy in the cache.
+                raise LayerError(str(error).replace(str(files[0]), layer_name(source))) from None
+            raise
         found = Found(_joined(parts), sum(part.total for part in parts) + fetched.not_sent)
     else:
         raise LayerError(
