@@ -117,8 +117,8 @@ device = click.option(
     default="auto",
     show_default=True,
     metavar="NAME",
-    help="Where the networks run: auto, cpu, mps (an Apple GPU), cuda (NVIDIA GPUs), "
-    "or cuda:N for one of several.",
+    help="Where the networks run: auto, cpu, mps (Apple), cuda or cuda:N. With cuda, infer shares "
+    "its work among all usable cards; train, explain and spread use the first.",
 )
 workers = click.option(
     "--workers",

@@ -1,4 +1,3 @@
-import datetime as dt
 import functools
 import http.server
 import re
@@ -20,7 +19,6 @@ import geodamage
 from geodamage.box import Box
 from geodamage.geodesy import area_m2
 from geodamage.imagery import ImageryOptions, open_scene
-from geodamage.imagery.metadata import capture_date
 
 
 def pixels(rasters, grid=None, **options):
@@ -210,28 +208,9 @@ def test_the_newest_fine_enough_pixel_wins(tmp_path, files, winner):
 
 
 def test_an_older_file_fills_the_newer_ones_gaps(tmp_path):
-    flat(tmp_path / "in/2024-01-01.tif", 50, 0.5)
+    flat(tmp_path / "in/2024-12-25.tif", 50, 0.5)
     flat(tmp_path / "in/2025-01-01.tif", 60, 0.5, mask=np.indices((120, 120))[1] < 70)
     assert colours(tmp_path / "in")[0, 5, 68:72].tolist() == [60, 60, 50, 50]
-
-
-@pytest.mark.parametrize(
-    ("name", "tags", "date"),
-    [
-        ("20250128aC1180600w341200n.tif", {}, (2025, 1, 28)),
-        (
-            "m_3211605_ne_11_060_20200415.tif",
-            {"TIFFTAG_DATETIME": "2022:01:17 10:43:43"},
-            (2020, 4, 15),
-        ),
-        ("a_20200415.tif", {"ACQUISITIONDATETIME": "2019-03-02T10:00:00Z"}, (2019, 3, 2)),
-        ("x_20200415101530.tif", {}, (2020, 4, 15)),
-        ("2020-04-15/fire_00000242.tif", {}, None),
-        ("tile_2020041512.tif", {}, None),
-    ],
-)
-def test_dates(name, tags, date):
-    assert capture_date(name, tags) == (date and dt.date(*date))
 
 
 def test_a_drone_photo_gives_its_scale_and_position(tmp_path):

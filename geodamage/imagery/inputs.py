@@ -1,87 +1,40 @@
-"""From what a user names (files, folders, URLs, DataArrays) to sources."""
+"""From what a user names (files, folders, zips, catalogs, URLs, DataArrays) to the files in it."""
 
 from __future__ import annotations
 
 import glob
 import os
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from ..errors import ImageryError, require_range
-from ..geodesy import parse_crs
-from .handles import is_url
-from .scene import Scene
-from .source import Source
+from ..errors import ImageryError
+from ..remote import is_url
+from . import folders, places, url_lists
+from .area import Area
+from .cached import probe
+from .found import NO_RASTER, Found, is_raster, kept
+from .sidecars import Sidecars, folder_of
 
-__all__ = ["RASTER_SUFFIXES", "ImageryOptions", "Rasters", "is_absent", "open_scene", "open_scenes"]
+__all__ = ["Finder", "Rasters", "identity", "is_absent"]
 
 Rasters: TypeAlias = Any
-"""A path, folder, URL or rioxarray DataArray, or a sequence of them."""
+"""A path, folder, zip, catalog, URL or rioxarray DataArray, or a sequence of them."""
 
-RASTER_SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".jp2", ".img", ".vrt", ".webp")
 MAX_FILES = 1_000_000
-MAX_SIDE = 20_000_000
-_OUTPUT_MARKERS = ("run.json", "manifest.gpkg", "scenario.json", "contact-sheet.png")
 
 
-@dataclass(frozen=True)
-class ImageryOptions:
-    """What files do not say of themselves."""
-
-    raster_crs: Any = None
-    gsd: float | None = None
-    bands: Sequence[int] | None = None
-
-    def describe(self, scene: Scene) -> dict[str, Any]:
-        """Return plain values with which to open a scene again just as it is."""
-        grid = scene.sources[0].grid
-        gsd = grid.gsd if grid.crs is None and grid.gsd > 0 else self.gsd
-        return {
-            "raster_crs": parse_crs(self.raster_crs, "--raster-crs"),
-            "gsd": gsd,
-            "bands": self.bands,
-        }
+def is_absent(rasters: Rasters | None) -> bool:
+    return rasters is None or (isinstance(rasters, list | tuple) and not rasters)
 
 
-def _in_folder(folder: Path) -> list[str]:
-    """List the rasters below a folder, passing over hidden files and geodamage's own outputs."""
-    found = []
-    for root, folders, names in os.walk(folder):
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith((".", "__MACOSX"))
-            and not any(Path(root, name, marker).exists() for marker in _OUTPUT_MARKERS)
-        )
-        found += [
-            os.path.join(root, name)
-            for name in sorted(names)
-            if name.lower().endswith(RASTER_SUFFIXES) and not name.startswith(".")
-        ]
-    # A VRT beside its tiles repeats them, without their dates or names.
-    found = [path for path in found if not path.lower().endswith(".vrt")] or found
-    if not found:
-        raise ImageryError(
-            f"{folder} holds no raster; give a folder of GeoTIFF, JPEG or PNG files."
-        )
-    return found
+def identity(file: Found) -> str:
+    """Return what two ways of naming one file have in common."""
+    return places.moved(file.path, os.path.realpath) if places.is_local(file.path) else file.path
 
 
-def _paths(name: str) -> list[str]:
-    if is_url(name) or os.path.isfile(name):
-        return [name]
-    if os.path.isdir(name):
-        return _in_folder(Path(name))
-    # The Windows shell leaves wildcards to the program.
-    if matches := sorted(glob.glob(name)):
-        return [path for match in matches for path in _paths(match)]
-    raise ImageryError(f"{name} does not exist; check the path.")
-
-
-def _save(array: Any, path: str) -> str:
+def _save(array: Any, path: str) -> None:
     import rioxarray  # (adds the .rio accessor)
 
     try:
@@ -95,62 +48,91 @@ def _save(array: Any, path: str) -> str:
             f"Cannot use a {type(array).__name__} as imagery ({error}); give a path, or a "
             "DataArray with dimensions (band, y, x)."
         ) from None
-    return path
 
 
-def _open_sources(rasters: Rasters, options: ImageryOptions) -> tuple[list[Source], Any]:
-    """Return each raster once, and the temporary folder, if any, that holds DataArrays."""
-    require_range("--gsd", options.gsd, 0.001, 10_000)
-    crs = parse_crs(options.raster_crs, "--raster-crs")
-    scratch: tempfile.TemporaryDirectory[str] | None = None
-    paths: dict[str, str] = {}
-    for number, item in enumerate(rasters if isinstance(rasters, list | tuple) else [rasters]):
-        if isinstance(item, str | os.PathLike):
-            paths |= {p if is_url(p) else os.path.realpath(p): p for p in _paths(os.fspath(item))}
-        else:
-            scratch = scratch or tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-            path = os.path.join(scratch.name, f"array-{number + 1}.tif")
-            paths[path] = _save(item, path)
-    if not paths:
-        raise ImageryError("No raster was given; name a file or a folder.")
-    if len(paths) > MAX_FILES:
-        raise ImageryError(
-            f"{len(paths):,} rasters exceed the limit of {MAX_FILES:,}; split the job."
-        )
-    sources = []
-    for path in paths.values():
-        source = Source.open(path, crs, options.gsd, options.bands)
-        if max(source.grid.width, source.grid.height) > MAX_SIDE:
-            raise ImageryError(f"{source.name} is over {MAX_SIDE:,} pixels a side; split it.")
-        if scratch and path.startswith(scratch.name):
-            source = replace(source, name=Path(path).stem, lasting=False)
-        sources.append(source)
-    return sources, scratch
+def _is_catalog(path: str) -> bool:
+    if places.shown(path).lower().endswith((".json", ".geojson")):
+        return True
+    if is_raster(path) or places.is_cloud(path):
+        return False
+    start = probe(path).piece(0) if is_url(path) else places.read_bytes(path, 64)
+    return start.lstrip().startswith(b"{")
 
 
-def open_scenes(rasters: Rasters, options: ImageryOptions) -> list[Scene]:
-    """Open rasters as one scene or, if none is georeferenced, as one scene each."""
-    sources, scratch = _open_sources(rasters, options)
-    photos = [source for source in sources if source.is_photo]
-    if len(photos) == len(sources):
-        return [Scene([photo], scratch) for photo in photos]
-    if photos:
-        raise ImageryError(
-            f"{photos[0].name} has no georeferencing, so it cannot join the other rasters; "
-            "give it alone or leave it out."
-        )
-    return [Scene(sources, scratch)]
+@dataclass
+class Finder:
+    """Finds files. It must live as long as the copies that it makes of arrays are read."""
 
+    area: Area = field(default_factory=Area)
+    _scratch: list[tempfile.TemporaryDirectory[str]] = field(default_factory=list)
 
-def open_scene(rasters: Rasters, options: ImageryOptions | None = None) -> Scene:
-    """Open rasters as one scene."""
-    scene, *others = open_scenes(rasters, options or ImageryOptions())
-    if others:
-        raise ImageryError(
-            f"{scene.name} has no georeferencing, so it cannot join other images; give it alone."
-        )
-    return scene
+    def find(self, rasters: Rasters) -> list[Found]:
+        """Return each file once, with what its catalog and sidecars say of it."""
+        items = rasters if isinstance(rasters, list | tuple) else [rasters]
+        if not items:
+            raise ImageryError("No raster was given; name a file or a folder.")
+        files: dict[str, Found] = {}
+        for number, item in enumerate(items, 1):
+            is_path = isinstance(item, str | os.PathLike)
+            for file in self._at(os.fspath(item)) if is_path else [self._copy(item, number)]:
+                earlier = files.setdefault(identity(file), file)
+                if not earlier.is_imagery and file.is_imagery:
+                    files[identity(file)] = file
+        if len(files) > MAX_FILES:
+            raise ImageryError(
+                f"{len(files):,} files exceed the limit of {MAX_FILES:,}; split the job."
+            )
+        self._describe([file for file in kept(files.values()) if file.named])
+        return list(files.values())
 
+    def _copy(self, array: Any, number: int) -> Found:
+        self._scratch.append(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        path = os.path.join(self._scratch[-1].name, f"array-{number}.tif")
+        _save(array, path)
+        return Found(path, named=True, temporary=True)
 
-def is_absent(rasters: Rasters | None) -> bool:
-    return rasters is None or (isinstance(rasters, list | tuple) and not rasters)
+    def _at(self, path: str, may_list: bool = True) -> list[Found]:
+        if places.is_cloud(path) and (path.endswith("/") or folders.is_zip(path)):
+            raise ImageryError(
+                f"{places.shown(path)} is a folder or zip in cloud storage; "
+                "name its rasters, or give a text file that lists them."
+            )
+        if places.is_local(path) and not os.path.exists(path):
+            # The Windows shell leaves wildcards to the program.
+            if matches := sorted(glob.glob(path)):
+                return [file for match in matches for file in self._at(match)]
+            raise ImageryError(f"{places.shown(path)} does not exist; check the path.")
+        if os.path.isdir(path) or folders.is_zip(path):
+            return folders.contents(path, self.area)
+        if places.shown(path).lower().endswith(url_lists.SUFFIXES):
+            if not may_list:
+                return [Found.other(path, NO_RASTER)]
+            return [file for line in url_lists.listed(path, self.area) for file in self._line(line)]
+        if _is_catalog(path):
+            from .stac import Catalogs
+
+            return Catalogs(self.area).rasters(path)
+        return [Found(path, named=True)]
+
+    def _line(self, line: Found) -> list[Found]:
+        """Return the files that one line of a list stands for."""
+        if is_raster(line.path) or line.role == "left-out":
+            return [line]
+        suffix = os.path.splitext(line.parts[-1])[1].lower()
+        if suffix not in ("", ".zip", ".json"):
+            return [Found.other(line.path, NO_RASTER)]
+        return self._at(line.path, may_list=False)
+
+    def _describe(self, named: list[Found]) -> None:
+        """Look for the sidecars of files that were named one by one."""
+        by_folder = defaultdict(list)
+        for file in named:
+            if places.is_local(file.path) and not file.temporary:
+                by_folder[folder_of(file.path)].append(file)
+        for folder, files in by_folder.items():
+            try:
+                sidecars = Sidecars(folder + name for name in os.listdir(folder or "."))
+            except OSError:
+                continue
+            beside = {path for file in files for path in sidecars.of(file)}
+            folders.describe(files, sorted(beside), Area())

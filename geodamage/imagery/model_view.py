@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..errors import ImageryError
 from ..grid import GSD_TOLERANCE, Grid
 from ..networks import Model
-from . import Scene, View
+from .scene import Scene, View
 
 __all__ = ["view_for"]
 

@@ -9,7 +9,9 @@ import shapely
 
 from ..box import Box
 from ..errors import ImageryError
-from . import Scene, Source
+from .dates import FOLDER
+from .scene import Scene
+from .source import Source
 
 __all__ = ["check_pre"]
 
@@ -30,6 +32,14 @@ def _same_picture(first: Source, second: Source) -> bool:
     )
 
 
+def _is_later(before: Source, after: Source) -> bool:
+    """Tell whether dates prove that `before` is the later. A download folder's name does not."""
+    first, second = before.facts.taken, after.facts.taken
+    if not (first and second) or (first.origin == FOLDER and second.origin != FOLDER):
+        return False
+    return second.last < first.first
+
+
 def check_pre(post: Scene, pre: Scene) -> None:
     """Refuse earlier imagery that is not earlier, or not of the same ground."""
     if (post.grid.crs is None) != (pre.grid.crs is None):
@@ -44,31 +54,28 @@ def check_pre(post: Scene, pre: Scene) -> None:
         )
     later, earlier = post.on(post.grid), pre.on(post.grid)
     pairs = shapely.STRtree(earlier.outlines).query(later.outlines, "intersects")
-    pairs = pairs[
-        :,
-        shapely.area(shapely.intersection(later.outlines[pairs[0]], earlier.outlines[pairs[1]]))
-        > 1,
-    ]
+    shared = shapely.intersection(later.outlines[pairs[0]], earlier.outlines[pairs[1]])
+    pairs = pairs[:, shapely.area(shared) > 1]
     if not pairs.size:
         raise ImageryError(
             f"--pre {pre.name} does not overlap {post.name}; "
             "give earlier imagery of the same place."
         )
-    newest = max((source.date for source in post.sources if source.date), default=None)
+    dated = [source for source in post.sources if source.date]
+    newest = max(dated, key=lambda source: str(source.date), default=None)
     for after, before in ((post.sources[a], pre.sources[b]) for a, b in pairs.T):
         if _same_picture(after, before):
             raise ImageryError(
                 f"--pre {before.name} is the same image as {after.name}; "
                 "give one from before the event."
             )
-        if newest and before.date and before.date > newest:
+        if newest and _is_later(before, newest):
             raise ImageryError(
-                f"--pre {before.name} is dated {before.date}, later than {after.name} ({newest}); "
-                "swap them, or put the true date (YYYY-MM-DD) in the file's name."
+                f"--pre {before.name} is dated {before.facts.taken}, later than {newest.name} "
+                f"({newest.date}); swap them, or put the true date (YYYY-MM-DD) in the file's name."
             )
-        if "post_disaster" in os.path.basename(before.name) and "pre_disaster" in os.path.basename(
-            after.name
-        ):
+        is_named_later = "post_disaster" in os.path.basename(before.name)
+        if is_named_later and "pre_disaster" in os.path.basename(after.name):
             raise ImageryError(
                 f"--pre {before.name} is named as later than {after.name}; swap them."
             )

@@ -1,43 +1,17 @@
-"""Pixel values: which bands are the colours, how they become 8-bit, and which are mere fill."""
+"""Pixel values: how they become 8-bit, and which are mere fill."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from ..errors import ImageryError
-
-__all__ = ["Stretch", "blank", "collar", "colour_bands", "is_transparency"]
+__all__ = ["Stretch", "blank", "collar", "is_transparency"]
 
 _JPEG_NOISE = 3
 _COLLAR_CONTACT_M = 80
 _HOLE_M2 = 2500
-
-
-def colour_bands(
-    name: str,
-    roles: Sequence[str],
-    descriptions: Sequence[str | None],
-    chosen: Sequence[int] | None,
-) -> tuple[int, ...]:
-    """Return the zero-based red, green and blue bands; a grey image repeats its one band."""
-    if chosen is not None:
-        if len(chosen) not in (1, 3) or not all(1 <= band <= len(roles) for band in chosen):
-            raise ImageryError(
-                f"{name} has {len(roles)} band(s); give --bands as one or three of their numbers, "
-                "such as 3,2,1."
-            )
-        return tuple(band - 1 for band in chosen) * (3 // len(chosen))
-    for labels in ([(text or "").lower() for text in descriptions], list(roles)):
-        if {"red", "green", "blue"} <= set(labels):
-            return tuple(labels.index(colour) for colour in ("red", "green", "blue"))
-    count = len(roles) - roles.count("alpha")
-    if count > 4:
-        return ()
-    return (0, 1, 2) if count >= 3 else (0, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -62,9 +36,8 @@ class Stretch:
         return cls(tuple(low - 20 / gain), tuple(gain))
 
     def __call__(self, bands: np.ndarray) -> np.ndarray:
-        offset, gain = (
-            np.array(values, np.float32)[:, None, None] for values in (self.offset, self.gain)
-        )
+        offset = np.array(self.offset, np.float32)[:, None, None]
+        gain = np.array(self.gain, np.float32)[:, None, None]
         with np.errstate(over="ignore"):
             return np.nan_to_num(((bands - offset) * gain + 0.5).clip(0, 255)).astype(np.uint8)
 

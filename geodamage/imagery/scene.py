@@ -19,10 +19,11 @@ from ..box import Box
 from ..errors import ImageryError
 from ..geodesy import crs_name
 from ..grid import Grid
+from . import places
 from .radiometry import Stretch
 from .source import Source
 
-__all__ = ["Pixels", "Scene", "View"]
+__all__ = ["Pixels", "Scene", "View", "is_fine"]
 
 CELL = 512
 FINE_ENOUGH_M = 1.0
@@ -48,6 +49,11 @@ class Pixels:
         return self.origin > 0
 
 
+def is_fine(source: Source) -> bool:
+    """Tell whether a source is sharp enough to show single buildings."""
+    return not source.grid.is_coarser_than(FINE_ENOUGH_M)
+
+
 def _by_priority(sources: Sequence[Source]) -> list[Source]:
     """Order sources: fine before coarse, the newest first, and the finest among equals."""
 
@@ -56,19 +62,23 @@ def _by_priority(sources: Sequence[Source]) -> list[Source]:
         return round(math.log(gsd), 1) if gsd > 0 else 0.0
 
     ordered: list[Source] = []
-    for coarse in (False, True):
-        group = [s for s in sources if (s.grid.gsd > FINE_ENOUGH_M) == coarse]
-        group.sort(key=lambda s: (-s.date.toordinal() if s.date else 0, fineness(s), s.name))
-        dated, undated = ([s for s in group if bool(s.date) == has] for has in (True, False))
+    for fine in (True, False):
+        group = [source for source in sources if is_fine(source) == fine]
+        group.sort(key=lambda source: (source.facts.rank, fineness(source), source.name))
+        dated = [source for source in group if source.facts.taken]
+        undated = [source for source in group if not source.facts.taken]
         ordered += heapq.merge(dated, undated, key=fineness)
     return ordered
 
 
 class Scene:
-    """Rasters that act as one. Where they overlap, the earlier in `sources` shows."""
+    """Rasters that act as one. Where they overlap, the earlier in `sources` shows.
 
-    def __init__(self, sources: Sequence[Source], keep: Any = None) -> None:
-        self.sources = _by_priority(sources)
+    They are put in order of priority, unless they are `ordered` already.
+    """
+
+    def __init__(self, sources: Sequence[Source], keep: Any = None, ordered: bool = False) -> None:
+        self.sources = list(sources) if ordered else _by_priority(sources)
         self.keep = keep
         """Whatever must live as long as the files are read, such as a temporary folder."""
         placed = {source.grid.crs is not None for source in sources}
@@ -89,7 +99,7 @@ class Scene:
     @cached_property
     def grid(self) -> Grid:
         """The lattice of the main source, extended over all, in the CRS that covers most ground."""
-        fine = [s for s in self.sources if not s.grid.gsd > FINE_ENOUGH_M] or self.sources
+        fine = list(filter(is_fine, self.sources)) or self.sources
         ground: dict[str | None, float] = defaultdict(float)
         for grid in (source.grid for source in fine):
             ground[crs_name(grid.crs)] += grid.width * grid.height * grid.gsd**2
@@ -110,11 +120,7 @@ class Scene:
 
     def to_rgb(self, source: Source, data: np.ndarray) -> np.ndarray:
         """Turn a read of all of a source's bands into 8-bit (h, w, 3) colours."""
-        if not source.colours:
-            raise ImageryError(
-                f"{source.name} has {len(source.roles)} unnamed bands; say which are red, green "
-                "and blue with --bands, such as --bands 5,3,2."
-            )
+        source.require_colours()
         colour = source.colour(data)
         return cv2.merge(list(colour if source.is_8_bit else self.stretches[source.dtype](colour)))
 
@@ -123,7 +129,7 @@ class Scene:
         sources = [s for s in self.sources if not s.grid.is_coarser_than(gsd)]
         if len(sources) == len(self.sources):
             return self
-        return Scene(sources, self.keep) if sources else None
+        return Scene(sources, self.keep, ordered=True) if sources else None
 
     def on(self, grid: Grid) -> View:
         return View(self, grid)
@@ -164,7 +170,8 @@ class View:
     def identity(self) -> Any:
         """A value that changes whenever the pixels might."""
         return self.grid, [
-            (s.path, s.version, s.grid, s.colours, s.nodata, s.date) for s in self.scene.sources
+            (places.shown(s.path), s.version, s.grid, s.colours, s.nodata, s.date)
+            for s in self.scene.sources
         ]
 
     def blocks(self, size: int, margin: int = 0) -> list[Box]:

@@ -1,4 +1,4 @@
-"""One raster file: what it is, and its pixels with their mask on any grid."""
+"""One raster: what it is, and its pixels with their mask on any grid."""
 
 from __future__ import annotations
 
@@ -9,20 +9,25 @@ import threading
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import cv2
 import numpy as np
 from rasterio.enums import MaskFlags, Resampling
-from rasterio.windows import Window
 
 from ..box import Box
 from ..errors import ImageryError
 from ..geodesy import WGS84, reproject
 from ..grid import Grid
-from . import metadata, radiometry, resampling
-from .handles import dataset, display_name, is_url
+from ..remote import digest
+from . import dates, places, radiometry, resampling
+from .bands import choose_colours
+from .camera import Camera, read_camera
+from .facts import Facts
+from .handles import dataset
+from .reading import RasterFile, read_upright
+from .tile_folders import TileFolder
 
 __all__ = ["Source"]
 
@@ -41,15 +46,27 @@ class Source:
     dtype: str
     roles: tuple[str, ...]
     colours: tuple[int, ...]
-    nodata: float | None = field(compare=False)
-    has_mask_band: bool
-    palette: tuple[tuple[int, ...], ...] | None
-    date: dt.date | None
-    position: tuple[float, float] | None
+    """The zero-based red, green and blue bands. If they are unknown, `band_problem` says why."""
+    parts: tuple[RasterFile, ...] | TileFolder
+    """What holds the pixels: one file, one file for each band, or a folder of tiles."""
+    band_problem: str = ""
+    band_names: tuple[str | None, ...] = ()
+    nodata: float | None = field(default=None, compare=False)
+    palette: tuple[tuple[int, ...], ...] | None = None
+    facts: Facts = field(default=Facts(), compare=False)
+    camera: Camera = field(default_factory=Camera)
+    orientation: int = 1
+    """The EXIF code of the turn that reads apply to the stored pixels."""
+    behind: tuple[str, ...] = field(default=(), compare=False)
+    """The files that a VRT names."""
+    given_crs: str | None = None
+    """The CRS, if it came from outside the file."""
     fills: tuple[float, ...] = ()
     """More values for nodata. A file with any holds measurements, so 0 is never a collar."""
-    lasting: bool = True
-    """False for the temporary copy of an array, and for a URL with a secret in it."""
+    temporary: bool = False
+    """True for the copy of an array."""
+    gaps_allowed: bool = False
+    """Whether the parts of a remote file that cannot be fetched may read as no imagery."""
 
     @classmethod
     def open(
@@ -58,36 +75,120 @@ class Source:
         crs: str | None = None,
         gsd: float | None = None,
         bands: Sequence[int] | None = None,
+        version: str | None = None,
     ) -> Source:
         """Read a file's header. `crs` and `gsd` serve only where the file has no CRS."""
-        name = display_name(path)
-        if is_url(path):
-            version = uuid.uuid4().hex
-        else:
-            path = os.path.abspath(path)
-            status = os.stat(path)
-            version = f"{status.st_size}-{status.st_mtime_ns}"
+        name, path = places.shown(path), places.absolute(path)
+        version = version or places.version_of(path)
+        behind = _files_behind(path, version) if name.lower().endswith(".vrt") else ()
+        if behind:
+            version += "+" + digest([_version_of_tile(tile) for tile in behind])
         with dataset(path, version) as raster:
             if not raster.count or raster.dtypes[0].startswith("complex"):
                 raise ImageryError(f"{name} holds no picture; export it as an RGB GeoTIFF.")
             roles = tuple(role.name for role in raster.colorinterp)
-            tags = {**raster.tags(ns="IMAGERY"), **raster.tags()}
             table = raster.colormap(1) if roles[0] == "palette" else None
-            return cls(
+            camera = read_camera(raster) if raster.transform.is_identity else Camera()
+            grid = _grid_of(raster, name, crs, gsd or (None if camera.oblique else camera.gsd))
+            is_striped = raster.block_shapes[0][1] == raster.width and raster.driver != "VRT"
+            row_bytes = raster.width * raster.count * np.dtype(raster.dtypes[0]).itemsize
+            has_mask_band = list(raster.mask_flag_enums[0]) == [MaskFlags.per_dataset]
+            source = cls(
                 path=path,
                 name=name,
                 version=version,
-                grid=_grid_of(raster, name, crs, gsd),
+                grid=grid,
                 dtype=raster.dtypes[0],
                 roles=roles,
-                colours=radiometry.colour_bands(name, roles, raster.descriptions, bands),
+                colours=(),
+                parts=(RasterFile(path, version, has_mask_band, row_bytes if is_striped else 0),),
+                band_names=tuple(raster.descriptions),
                 nodata=raster.nodata,
-                has_mask_band=list(raster.mask_flag_enums[0]) == [MaskFlags.per_dataset],
                 palette=tuple(table[i] for i in sorted(table)) if table else None,
-                date=metadata.capture_date(name, tags),
-                position=metadata.camera_position(tags),
-                lasting=not is_url(path) or name == path,
+                facts=Facts(dates.from_tags({**raster.tags(ns="IMAGERY"), **raster.tags()})),
+                camera=camera,
+                behind=behind,
+                given_crs=crs if grid.crs == crs else None,
             )
+        return source.with_bands(bands)
+
+    @classmethod
+    def of_tiles(cls, tiles: TileFolder) -> Source:
+        """Return a folder of web map tiles as one raster."""
+        return cls(
+            path=places.absolute(tiles.path),
+            name=places.shown(tiles.path),
+            version=tiles.version,
+            grid=tiles.grid,
+            dtype="uint8",
+            roles=("red", "green", "blue", "alpha"),
+            colours=(0, 1, 2),
+            parts=tiles,
+        )
+
+    @classmethod
+    def of_bands(cls, bands: Sequence[Source], names: Sequence[str | None]) -> Source:
+        """Return files of one band each, all on one grid, as one raster."""
+        joined = replace(
+            bands[0],
+            version=digest([band.version for band in bands]),
+            roles=("undefined",) * len(bands),
+            parts=tuple(file for band in bands for file in band.raster_files),
+            band_names=tuple(names),
+        )
+        return joined.with_bands(None)
+
+    def with_bands(self, chosen: Sequence[int] | None) -> Source:
+        """Return the raster with its colours chosen by `--bands`, or else by its bands' names."""
+        colours = choose_colours(self.roles, self.band_names, self.is_8_bit, chosen)
+        return replace(self, colours=colours.bands, band_problem=colours.problem)
+
+    def with_first_bands(self) -> Source:
+        """Return the raster with its first three bands as its colours, if it has no better."""
+        return self if self.colours or not 3 <= self.band_count <= 4 else self.with_bands((1, 2, 3))
+
+    def upright(self) -> Source:
+        """Return a photo turned the way that a viewer shows it."""
+        if not self.is_photo or self.orientation == self.camera.orientation:
+            return self
+        grid = self.grid
+        if self.camera.orientation >= 5:
+            grid = replace(grid, width=grid.height, height=grid.width)
+        return replace(self, grid=grid, orientation=self.camera.orientation)
+
+    def require_colours(self) -> None:
+        if not self.colours:
+            raise ImageryError(f"{self.name} {self.band_problem}.")
+
+    @property
+    def raster_files(self) -> tuple[RasterFile, ...]:
+        return () if isinstance(self.parts, TileFolder) else self.parts
+
+    @property
+    def files(self) -> list[str]:
+        """The files and folders on this computer that hold the pixels."""
+        paths = [file.path for file in self.raster_files] or [self.path]
+        return [places.outermost(path) for path in (*paths, *self.behind) if places.is_local(path)]
+
+    @property
+    def lasting(self) -> bool:
+        """Whether `path` may be stored: it is no temporary copy, and no URL with a secret in it."""
+        holder = places.outermost(self.path)
+        return not self.temporary and places.shown(holder) == holder
+
+    @property
+    def date(self) -> dt.date | None:
+        """The day of capture, if it is known."""
+        return self.facts.taken.day if self.facts.taken else None
+
+    @property
+    def position(self) -> tuple[float, float] | None:
+        """The longitude and latitude at which a photo was taken."""
+        return self.camera.position
+
+    @property
+    def band_count(self) -> int:
+        return len(self.roles) - self.roles.count("alpha")
 
     @property
     def is_photo(self) -> bool:
@@ -134,17 +235,27 @@ class Source:
         colours = self.colours or (0, 1, 2)
         return data[:3] if colours == (0, 1, 2) else data[list(colours)]
 
+    def _read_stored(
+        self, box: Box, shape: tuple[int, int], method: Resampling
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if isinstance(self.parts, TileFolder):
+            data = self.parts.read(box, shape, method == Resampling.average)
+            return data, data[3] > 0
+        read = RasterFile.read_what_is_cached if self.gaps_allowed else RasterFile.read
+        reads = [read(file, box, shape, method) for file in self.parts]
+        if len(reads) == 1:
+            return reads[0]
+        bands, masks = zip(*reads, strict=True)
+        return np.stack([band[0] for band in bands]), np.all(masks, axis=0)
+
     def read_tagged(
         self, box: Box, shape: tuple[int, int], method: Resampling = Resampling.nearest
     ) -> tuple[np.ndarray, np.ndarray]:
         """Read all bands inside the file, and where nodata and the mask band allow them."""
-        options = {"window": Window(*box), "out_shape": shape, "resampling": method}
-        with dataset(self.path, self.version) as raster:
-            data = raster.read(**options)
-            valid = raster.read_masks(1, **options) > 0 if self.has_mask_band else None
-        valid = np.ones(shape, bool) if valid is None else valid
+        stored = partial(self._read_stored, method=method)
+        data, valid = read_upright(stored, self.orientation, self.grid.box, box, shape)
         shown = data[:1] if self.palette else self.colour(data)
-        for value in (*self.fills, *[self.nodata] * (self.nodata is not None)):
+        for value in self.fills if self.nodata is None else (*self.fills, self.nodata):
             valid &= (shown != value).any(axis=0)
         if data.dtype.kind == "f":
             valid &= np.isfinite(shown).all(axis=0)
@@ -167,7 +278,8 @@ class Source:
             fill = self.survey().collar
             rows = np.linspace(box.row, box.bounds[3], shape[0], endpoint=False)
             cols = np.linspace(box.col, box.bounds[2], shape[1], endpoint=False)
-            rows, cols = rows * len(fill) / self.grid.height, cols * len(fill[0]) / self.grid.width
+            rows = rows * fill.shape[0] / self.grid.height
+            cols = cols * fill.shape[1] / self.grid.width
             near_fill = fill[rows.astype(int)][:, cols.astype(int)]
             # JPEG rings at a collar's edge, so the test there is looser.
             valid &= ~(near_fill & np.logical_or(*radiometry.blank(colour, 12)))
@@ -186,12 +298,11 @@ class Source:
             data, valid = self.read(inside)
             if inside == box:
                 return data, valid
-            padded = (
-                np.full((len(data), *box.shape), self.fill, data.dtype),
-                np.zeros(box.shape, bool),
-            )
-            padded[0][:, *inside.within(box)], padded[1][inside.within(box)] = data, valid
-            return padded
+            padded = np.full((len(data), *box.shape), self.fill, data.dtype)
+            padded[:, *inside.within(box)] = data
+            mask = np.zeros(box.shape, bool)
+            mask[inside.within(box)] = valid
+            return padded, mask
         knots = resampling.lattice(grid, self.grid)
         if not np.isfinite(knots).all():
             return None
@@ -236,6 +347,27 @@ def _survey(source: Source) -> Survey:
     return Survey(fill, transparent, samples[:, :: samples.shape[1] // 200_000 + 1].copy())
 
 
+def _files_behind(vrt: str, version: str) -> tuple[str, ...]:
+    """Return the files that a VRT names, and those that any VRT among them names."""
+    found: dict[str, None] = {}
+    waiting = [(vrt, version)]
+    while waiting:
+        with dataset(*waiting.pop()) as raster:
+            named = [
+                os.path.normpath(file) if os.path.exists(file) else file for file in raster.files
+            ]
+        fresh = [file for file in named[1:] if file not in found and file != vrt]
+        found |= dict.fromkeys(fresh)
+        inner = [file for file in fresh if file.lower().endswith(".vrt") and os.path.exists(file)]
+        waiting += [(file, places.version_of(file)) for file in inner]
+    return tuple(found)
+
+
+def _version_of_tile(path: str) -> str:
+    """Return a tile's version. One that cannot be checked counts as changed in every run."""
+    return places.version_of(path) if os.path.exists(places.outermost(path)) else uuid.uuid4().hex
+
+
 def _grid_of(raster: Any, name: str, crs: str | None, gsd: float | None) -> Grid:
     transform = raster.transform
     if transform.is_degenerate:
@@ -243,9 +375,7 @@ def _grid_of(raster: Any, name: str, crs: str | None, gsd: float | None) -> Grid
     if transform.is_identity:
         if raster.rpcs:
             raise ImageryError(f"{name} is not orthorectified; run gdalwarp -rpc on it first.")
-        return Grid(
-            None, transform, raster.width, raster.height, gsd or metadata.camera_gsd(raster)
-        )
+        return Grid(None, transform, raster.width, raster.height, gsd)
     if raster.crs and (raster.crs.is_geographic or raster.crs.is_projected):
         crs = raster.crs.to_wkt()
     unit = gsd / math.sqrt(abs(transform.determinant)) if gsd and not crs else None

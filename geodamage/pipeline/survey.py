@@ -1,16 +1,17 @@
-"""The survey stage: opens imagery and models, and refuses what cannot give a true result."""
+"""The survey stage: chooses the models of a run, and the scale at which they see a photo."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..errors import ModelError
 from ..footprints import task as footprint_task
+from ..imagery import Scene
 from ..networks import Model, load_model
 
-__all__ = ["Models", "choose_models"]
+__all__ = ["Models", "choose_models", "with_scale"]
 
 ModelName = str | os.PathLike[str] | Model
 
@@ -35,9 +36,9 @@ class Models:
 def choose_models(names: ModelName | Sequence[ModelName] | None, has_buildings: bool) -> Models:
     """Load the named models, and the bundled ones that they leave a place for."""
     named: dict[str, Model] = {}
-    for model in map(
-        load_model, [names] if isinstance(names, str | os.PathLike | Model) else names or []
-    ):
+    if isinstance(names, str | os.PathLike | Model):
+        names = [names]
+    for model in map(load_model, names or []):
         task = model.card.task
         if task in named:
             raise ModelError(
@@ -57,3 +58,19 @@ def choose_models(names: ModelName | Sequence[ModelName] | None, has_buildings: 
         return Models(named, None)
     outliner = outliner or load_model(footprint_task.NAME)
     return Models({outliner.card.task: outliner, **named}, outliner)
+
+
+def with_scale(scene: Scene, models: Models) -> Scene:
+    """Return the scene itself if its scale is true, and else a copy with a scale to work at.
+
+    An oblique photo gets the scale at its centre. A photo of unknown scale gets the one that a
+    model trained on such photos expects.
+    """
+    source = scene.sources[0]
+    grid, cards = source.grid, [model.card for model in models.by_task.values()]
+    if not source.is_photo or (grid.gsd > 0 and not source.camera.oblique):
+        return scene
+    unit = grid.unit or source.camera.gsd
+    if unit is None and all(card.photo_width for card in cards):
+        unit = cards[0].gsd * (cards[0].photo_width or 0) / max(grid.width, grid.height)
+    return Scene([replace(source, grid=replace(grid, unit=unit))], scene.keep)
