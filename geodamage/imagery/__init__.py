@@ -1,5 +1,6 @@
 """Any raster input as one scene: its grid, ground pixel size, valid mask and 8-bit RGB reads."""
 
+from .cached import ReadError
 from .found import RASTER_SUFFIXES
 from .inputs import Rasters, is_absent
 from .inventory import Inventory, open_scene, open_unsorted, take_inventory
@@ -17,6 +18,7 @@ __all__ = [
     "Listing",
     "Pixels",
     "Rasters",
+    "ReadError",
     "SavedSource",
     "Scene",
     "Source",

@@ -28,7 +28,15 @@ from .. import remote
 from ..errors import ImageryError
 from ..remote import RemoteError
 
-__all__ = ["CachedFile", "FetchError", "cached_file", "for_gdal", "gdal_address", "probe"]
+__all__ = [
+    "CachedFile",
+    "FetchError",
+    "ReadError",
+    "cached_file",
+    "for_gdal",
+    "gdal_address",
+    "probe",
+]
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +48,11 @@ _local = threading.local()
 _mounting = threading.Lock()
 
 
-class FetchError(ImageryError):
+class ReadError(ImageryError):
+    """A raster's bytes cannot be read. The work done so far may hold once that is put right."""
+
+
+class FetchError(ReadError):
     """A part of a raster is neither in the cache nor to be had from its server."""
 
 

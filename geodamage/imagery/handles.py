@@ -18,9 +18,9 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.vrt import WarpedVRT
 
 from .. import remote
-from ..errors import ImageryError
 from ..remote import is_url
 from . import cached, places
+from .cached import ReadError
 
 __all__ = ["close_datasets", "cloud_address", "dataset"]
 
@@ -132,7 +132,7 @@ def _close_all_but(kept: int) -> None:
             handle.close()
 
 
-def _failure(path: str, error: BaseException) -> ImageryError:
+def _failure(path: str, error: BaseException) -> ReadError:
     while error.__cause__:
         error = error.__cause__
     detail = remote.without_secrets(re.sub(r"/vsiriopener_\w+/\w+", "", str(error))).rstrip(". ")
@@ -144,7 +144,7 @@ def _failure(path: str, error: BaseException) -> ImageryError:
         remedy = "the server's file is damaged or is not a raster, so check the address"
     else:
         remedy = "it may be truncated or not a raster: fetch it again or leave it out"
-    return ImageryError(f"Cannot read {places.shown(path)} ({detail}); {remedy}.")
+    return ReadError(f"Cannot read {places.shown(path)} ({detail}); {remedy}.")
 
 
 @contextmanager

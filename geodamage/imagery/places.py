@@ -17,7 +17,7 @@ from urllib.parse import unquote
 
 from .. import remote
 from ..errors import ImageryError
-from .cached import cached_file, probe
+from .cached import ReadError, cached_file, probe
 
 __all__ = [
     "absolute",
@@ -111,8 +111,8 @@ def close_zips() -> None:
     _zip.cache_clear()
 
 
-def _unreadable(path: str, error: Exception) -> ImageryError:
-    return ImageryError(
+def _unreadable(path: str, error: Exception) -> ReadError:
+    return ReadError(
         f"Cannot read {shown(path)} ({error}); fetch it again, unpack it yourself or leave it out."
     )
 

@@ -16,10 +16,10 @@ from affine import Affine
 from PIL import Image
 
 from ..box import Box
-from ..errors import ImageryError
 from ..grid import Grid
 from ..remote import digest
 from . import places
+from .cached import ReadError
 
 __all__ = ["TileFolder", "find_tiles"]
 
@@ -57,7 +57,7 @@ def _picture(path: str) -> np.ndarray:
         with Image.open(io.BytesIO(places.read_bytes(path))) as image:
             return np.asarray(image.convert("RGBA"))
     except (OSError, ValueError):
-        raise ImageryError(
+        raise ReadError(
             f"Cannot read the tile {places.shown(path)}; fetch it again or remove it."
         ) from None
 
