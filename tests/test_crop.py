@@ -357,6 +357,39 @@ def test_an_input_is_never_replaced(run, refused):
     assert "The input" in refused("crop", AFTER, "--points", "out/manifest.gpkg", *again)
 
 
+def test_a_download_is_sorted_by_date_and_kind(tmp_path, run):
+    save(tmp_path / "event/2024-06-01/ortho.tif", noise(seed=1))
+    save(tmp_path / "event/2025-01-09/ortho.tif", noise(seed=2))
+    save(tmp_path / "event/2025-01-09/dsm.tif", noise(bands=1, dtype="float32"))
+    layer([(100, 100)]).to_file("a.gpkg")
+    options = ("--points", "a.gpkg", "--size", 20, "--event-date", "2025-01-07", "--overwrite")
+    for _ in range(1):  # The second run must not take the first one's chips for imagery.
+        assert "dsm.tif" in run("crop", "event", *options, "-o", "event")
+        assert np.array_equal(read("event/pre/000001.tif"), noise(seed=1)[:, 90:110, 90:110])
+        assert np.array_equal(read("event/chips/000001.tif"), noise(seed=2)[:, 90:110, 90:110])
+
+
+def test_a_catalog_is_opened_only_as_far_as_the_chips_reach(tmp_path):
+    items = []
+    for name, col in (("near", 0), ("beside", 300), ("missing", 9000)):
+        if name != "missing":
+            save(tmp_path / f"{name}.tif", noise(), at(col, 0))
+        area = layer([shapely.box(col, 0, col + 300, 200)]).to_crs(4326).geometry[0]
+        item = {"type": "Feature", "stac_version": "1.0.0", "id": name, "links": []}
+        item |= {"bbox": area.bounds, "geometry": area.__geo_interface__}
+        item["properties"] = {"datetime": "2025-01-09T19:00:00Z"}
+        item["assets"] = {"visual": {"href": f"./{name}.tif", "type": "image/tiff"}}
+        items.append(item)
+    Path("items.json").write_text(json.dumps({"type": "FeatureCollection", "features": items}))
+    assert geodamage.crop("items.json", layer([(220, 100)]), size=200).coverage[0] == 1
+
+
+def test_pictures_need_known_colours_and_geotiffs_do_not(tmp_path, run, refused):
+    image = save(tmp_path / "a.tif", noise(bands=4, dtype="uint16") * 8, photometric="minisblack")
+    assert "--bands" in refused("crop", image, "--grid", "--size", 300, "--format", "png")
+    assert "1 cropped" in run("crop", image, "--grid", "--size", 300)
+
+
 def test_rows_far_from_the_imagery_can_be_left_out(run):
     layer([(50, 50), (5000, 50), (-9000, 50)]).to_file("a.gpkg")
     said = run("crop", AFTER, "--points", "a.gpkg", "--size", 8, "--clip")

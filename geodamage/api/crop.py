@@ -24,10 +24,10 @@ from ..chips.ownership import claim_folder
 from ..errors import ImageryError, LayerError, OptionError, require_choice, require_range
 from ..files import default_output
 from ..formats.folders import draft_folder
-from ..imagery import ImageryOptions, Rasters, open_scene
-from ..imagery.inputs import is_absent
+from ..imagery import ImageryOptions, Rasters, take_inventory
 from ..imagery.pairs import check_pre
-from ..layers import Layer, LayerOptions, read_buildings, require_overlap
+from ..layers import Layer, LayerOptions, read_buildings, read_if_whole, require_overlap
+from ..layers.placing import surroundings
 from ..runner import runner
 
 __all__ = ["crop"]
@@ -135,18 +135,29 @@ def crop(
     step = _size("--stride", stride or size)
     shares = _shares(split)
 
-    imagery = ImageryOptions(raster_crs, gsd, bands)
-    post = open_scene(rasters, imagery)
-    earlier = None if is_absent(pre) else open_scene(pre, imagery)
+    options = LayerOptions(crs, layer, encoding)
+    given = None if points is None else read_if_whole(points, options, clip)
+    inventory = take_inventory(
+        rasters,
+        ImageryOptions(raster_crs, gsd, bands),
+        pre=pre,
+        event_date=event_date,
+        aoi=surroundings(given.frame, chip_size.reach_m) if given and not grid else None,
+        pictures_only=False,
+    )
+    post, earlier = inventory.scene, inventory.before
+    sources = [*post.sources, *earlier.sources] if earlier else post.sources
     if earlier:
         check_pre(post, earlier)
+    if format != "tif":
+        for source in sources:
+            source.require_colours()
     view = post.on(post.grid)
     finest = min((source.grid for source in post.sources), key=lambda grid: grid.gsd)
     chip_size.pixels(finest)  # Refuses a chip that would be too large.
-    given = features = None
+    features = None
     if points is not None:
-        options = LayerOptions(crs, layer, encoding)
-        given = read_buildings(points, options, post.grid, view.outlines, clip=clip)
+        given = given or read_buildings(points, options, post.grid, view.outlines, clip=clip)
         require_overlap(given.frame, given.name, post.grid, view.reaches)
         features = Features.of(given, view, label_field, label_map, id_field, where)
         if (grid or annotations) and not shapely.area(features.pixels[features.wanted]).any():
@@ -176,7 +187,7 @@ def crop(
         "unlabelled": label_field,
         "annotations": annotations,
     }
-    inputs = [source.path for scene in filter(None, (post, earlier)) for source in scene.sources]
+    inputs = [path for source in sources for path in source.files]
     inputs += [os.fspath(path) for path in (points, crs) if isinstance(path, str | os.PathLike)]
     names = claim_folder(folder, [name for name, wanted in extras.items() if wanted], inputs)
     with draft_folder(folder, names, overwrite) as draft, runner(workers, scheduler) as stages:
@@ -187,11 +198,16 @@ def crop(
             raise ImageryError(
                 f"{post.name} is nodata or blank wherever a chip would be; check the imagery."
             )
+        credit = given.credit if given else None
         export = Export(draft.files, view, features, cuts, grid, bool(earlier))
-        manifest = export.write(shares, annotations, given.credit if given else None)
+        manifest = export.write(shares, annotations, inventory.listing, credit)
         shutil.rmtree(loose)
-    lines = [_counts(manifest, len(cuts) if grid else None), *(given.notes() if given else [])]
-    lines.append(f"The chips and manifest.gpkg are in {folder}")
+    lines = [
+        *inventory.listing.lines(),
+        *(given.notes() if given else []),
+        _counts(manifest, len(cuts) if grid else None),
+        f"The chips and manifest.gpkg are in {folder}",
+    ]
     manifest.attrs |= {"folder": str(folder), "cut": len(cuts), "summary": "\n".join(lines)}
     return manifest
 

@@ -27,6 +27,12 @@ class Size:
     in_metres: bool = False
     margin: float | None = None
 
+    @property
+    def reach_m(self) -> float:
+        """How far a chip may reach past its feature, before the pixel size is known."""
+        side = self.side if self.in_metres else self.side * FINE_ENOUGH_M
+        return max(side, self.margin or 0)
+
     def pixels(self, grid: Grid, extent: np.ndarray | None = None) -> tuple[int, int]:
         """Return the width and height on a grid, for a feature's `extent` in its pixels."""
         metre = 1 / np.array(grid.pixel_size)

@@ -6,7 +6,7 @@ import json
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -19,7 +19,7 @@ from .. import __version__
 from ..files import unique_names
 from ..formats.exports import write_csv
 from ..formats.geopackage import write_layer
-from ..imagery import View
+from ..imagery import Listing, View
 from ..layers import without_collisions
 from ..layers.places import places
 from ..networks.tiling import NODATA
@@ -51,7 +51,11 @@ class Export:
         return np.array([self.view.grid.outline_of(cut.grid) for cut in self.cuts.values()])
 
     def write(
-        self, shares: Sequence[float], annotations: Sequence[str], credit: str | None
+        self,
+        shares: Sequence[float],
+        annotations: Sequence[str],
+        imagery: Listing,
+        credit: str | None,
     ) -> gpd.GeoDataFrame:
         """Move the chips to their places, write the files about them, and return the manifest."""
         grid, features = self.view.grid, self.features
@@ -75,7 +79,7 @@ class Export:
             manifest = self._rows(features, by_row)
         write_layer(self.folder / "manifest.gpkg", "manifest", manifest)
         write_csv(self.folder / "manifest.csv", manifest)
-        self._write_facts(list(chips.columns), annotations, credit)
+        self._write_facts(list(chips.columns), annotations, imagery, credit)
         return manifest
 
     def _chip_table(self, shares: Sequence[float]) -> pd.DataFrame:
@@ -129,7 +133,7 @@ class Export:
             )
 
     def _write_facts(
-        self, columns: list[str], annotations: Sequence[str], credit: str | None
+        self, columns: list[str], annotations: Sequence[str], imagery: Listing, credit: str | None
     ) -> None:
         features = self.features
         classes = []
@@ -148,6 +152,7 @@ class Export:
             "classes": classes,
             "annotations": list(annotations),
             "credit": credit,
+            "imagery": asdict(imagery),
         }
         (self.folder / "dataset.json").write_text(json.dumps(facts, indent=1))
 

@@ -10,6 +10,7 @@ from .vectors import (
     layer_name,
     read_aoi,
     read_buildings,
+    read_if_whole,
     read_layer,
 )
 
@@ -25,6 +26,7 @@ __all__ = [
     "matching_rows",
     "read_aoi",
     "read_buildings",
+    "read_if_whole",
     "read_layer",
     "require_overlap",
     "usable",

@@ -12,9 +12,10 @@ from ..errors import LayerError
 from ..geodesy import WGS84, crs_name, parse_crs, reproject
 from ..grid import Grid
 
-__all__ = ["in_crs", "lacks_geometry", "require_overlap", "usable"]
+__all__ = ["in_crs", "lacks_geometry", "require_overlap", "surroundings", "usable"]
 
 _SAMPLE = 2000
+_DEGREE_M = 110_000
 
 
 def _crs_of(frame: gpd.GeoDataFrame) -> str | None:
@@ -46,6 +47,18 @@ def in_crs(frame: gpd.GeoDataFrame, name: str, crs: str | None) -> np.ndarray:
             f"{name} has no CRS; give it with --crs (the imagery's is {crs_name(crs)})."
         )
     return _moved(frame.geometry.to_numpy(), _crs_of(frame), crs)
+
+
+def surroundings(frame: gpd.GeoDataFrame, metres: float) -> gpd.GeoDataFrame | None:
+    """Return one box in degrees that reaches some way past a layer, if its place is known."""
+    crs = _crs_of(frame)
+    xy = reproject(shapely.get_coordinates(frame.geometry.to_numpy()), crs, WGS84)
+    xy = xy[(np.abs(xy) <= (180, 90)).all(axis=1)]
+    if crs is None or not len(xy):
+        return None
+    reach = metres / _DEGREE_M / np.array([np.cos(np.radians(np.abs(xy[:, 1]).max())), 1])
+    box = shapely.box(*(xy.min(axis=0) - reach), *(xy.max(axis=0) + reach))
+    return gpd.GeoDataFrame(geometry=[box], crs=WGS84)
 
 
 def lacks_geometry(frame: gpd.GeoDataFrame) -> np.ndarray:

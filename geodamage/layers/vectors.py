@@ -40,6 +40,7 @@ __all__ = [
     "layer_name",
     "read_aoi",
     "read_buildings",
+    "read_if_whole",
     "read_layer",
     "reading",
 ]
@@ -121,10 +122,10 @@ def read_buildings(
     `outlines` are the extents of the imagery's files in the pixels of `grid`. Without them the
     imagery is taken to fill the grid.
     """
+    if whole := read_if_whole(source, options, clip):
+        return whole
     name = layer_name(source)
-    request = replace(options.request(), preferred=_BUILDINGS_LAYER, keep_fid=True)
-    if not (clip or is_regional(source)):
-        return NamedLayer(name, _with_rows(_read(source, request), source).frame)
+    request = _for_buildings(options)
     ground = _ground(grid, outlines, aoi)
     found = _with_rows(_read(source, replace(request, ground=ground)), source)
     near = found.frame[ground.holds(found.frame, name)] if len(found.frame) else found.frame
@@ -139,6 +140,18 @@ def read_buildings(
         )
     credit = overture.CREDIT if _is_overture(source) else None
     return NamedLayer(name, near.reset_index(drop=True), found.total - len(near), credit)
+
+
+def read_if_whole(source: Layer, options: LayerOptions, clip: bool) -> NamedLayer | None:
+    """Do what `read_buildings` does, unless that needs to know where the imagery is."""
+    if clip or is_regional(source):
+        return None
+    found = _with_rows(_read(source, _for_buildings(options)), source)
+    return NamedLayer(layer_name(source), found.frame)
+
+
+def _for_buildings(options: LayerOptions) -> Request:
+    return replace(options.request(), preferred=_BUILDINGS_LAYER, keep_fid=True)
 
 
 def is_regional(source: Layer) -> bool:
