@@ -53,7 +53,10 @@ class SetUp(QgsProcessingAlgorithm):
             ("PROGRAM", "The geodamage program, if you have it already"),
             ("PYTHON", "The Python to install with, if none is found"),
         ):
-            self.addParameter(QgsProcessingParameterFile(name, label, optional=True))
+            # The default filter refuses a file whose name has no dot.
+            self.addParameter(
+                QgsProcessingParameterFile(name, label, optional=True, fileFilter="All files (*)")
+            )
         label = "Install support for an NVIDIA graphics card (Linux)"
         self.addParameter(QgsProcessingParameterBoolean("GPU", label, False))
         self.addOutput(QgsProcessingOutputFile("PROGRAM", "The geodamage program"))

@@ -27,7 +27,7 @@ network.requestAboutToBeCreated[core.QgsNetworkRequestParameters].connect(reques
 utils.showException = lambda *error, **_: crashes.append(traceback.format_exception(*error[:3]))
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "It did not happen in time"
@@ -74,11 +74,12 @@ def run_in_dialog(tool, values):
 
 def it_offers_to_set_up_and_installs():
     pyplugin_installer.instance().installFromZipFile(str(HOME / "plugin.zip"))
-    buttons = [button.text() for button in iface.messageBar().findChildren(QPushButton)]
-    assert "Set up geodamage…" in buttons
+    (button,) = (b for item in iface.messageBar().items() for b in item.findChildren(QPushButton))
+    assert button.text() == "Set up geodamage…"
     can_run, reason = registry.algorithmById("geodamage:infer").canExecute()
     assert not can_run and "was not found" in reason
-    assert "not a working geodamage" in refusal("setup", {"PROGRAM": GIVEN["python"]})
+    message = refusal("setup", {"PROGRAM": GIVEN["python"]})
+    assert "not a working geodamage" in message, message
     run_in_dialog("setup", {"PYTHON": GIVEN["python"], "GPU": True})
     wait_until(lambda: registry.algorithmById("geodamage:infer").canExecute()[0])
     iface.messageBar().clearWidgets()
@@ -248,6 +249,8 @@ def main():
         except Exception:
             outcomes[step] = traceback.format_exc() + str(crashes)
         (HOME / "steps.json").write_text(json.dumps(outcomes, indent=1))
+        if outcomes[GIVEN["steps"][0]] != "passed":
+            break
     core.QgsSettings().sync()
     os._exit(0)
 

@@ -82,13 +82,13 @@ def desk(tmp_path_factory):
         ("after", AFTER, "2024-09-15"),
         ("later", AFTER, "2024-09-17"),
     ):
-        tags = {"ACQUISITION_DATE": date}
-        save(home / f"{name}-{date}.tif", read(raster)[:, :320, 300:620], at(300, 0), tags=tags)
+        save(home / f"{name}-{date}.tif", read(raster)[:, :320, 300:620], at(300, 0))
     folders = os.environ["PATH"].split(os.pathsep)
     environment = {
         **os.environ,
         "PATH": os.pathsep.join(f for f in folders if not shutil.which("geodamage", path=f)),
         "HOME": str(home),
+        "XDG_RUNTIME_DIR": str(home),
         "XDG_DATA_HOME": str(home / "data"),
         "QGIS_CUSTOM_CONFIG_PATH": str(home / "config"),
         "QT_QPA_PLATFORM": os.environ.get("QT_QPA_PLATFORM", "offscreen"),
@@ -131,7 +131,9 @@ class TestInQgis:
     def test_qgis_process_runs_a_tool(self, desk):
         home, environment = desk
         *prefix, qgis = shlex.split(os.environ.get("GEODAMAGE_TEST_QGIS", "qgis"))
-        command = [*prefix, f"{qgis}_process", "run", "geodamage:crop", "--"]
+        # Debian's script of that name adds an option that the program itself refuses.
+        program = shutil.which(f"{qgis}_process.bin") or f"{qgis}_process"
+        command = [*prefix, program, "run", "geodamage:crop", "--"]
         values = [f"RASTERS={AFTER}", f"POINTS={OUTLINES}", "SIZE=16", f"OUTPUT={home / 'batch'}"]
         done = subprocess.run([*command, *values], env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
