@@ -14,7 +14,7 @@ TEXT = "_TEXT"
 """Ends the name of a field in which to type what is not an open layer."""
 POINT = "_POINT"
 EXTENT = "EXTENT"
-# These say how to read a file, or only print. QGIS has read the layers already.
+# These say how to read a file, and QGIS has read the layers already.
 _LEFT_OUT = ("layer", "encoding")
 _LABELS = {
     "rasters": "Imagery from after the event",
@@ -127,6 +127,9 @@ def _alternatives(declaration: Declaration) -> Iterator[Parameter]:
         yield core.QgsProcessingParameterExtent(EXTENT, label, optional=True)
     elif "COLUMN" in declaration.metavar:
         label = "And by these columns of the buildings, with ; between them"
+        yield core.QgsProcessingParameterString(name + TEXT, label, optional=True)
+    elif declaration.name == "rasters":
+        label = "Or the path or URL of a folder, zip or catalog of imagery"
         yield core.QgsProcessingParameterString(name + TEXT, label, optional=True)
     elif kind_of(declaration) in ("rasters", "layer"):
         label = f"{label_of(declaration)}, as a path, URL or name"

@@ -53,6 +53,7 @@ class Given:
             _set_grades(layer, self.earlier_grades)
         with _editing(_reviews(self.folder)) as reviews:
             reviews.deleteFeatures(self.review_rows)
+        layer.selectByIds(list(self.earlier_grades))
         redraw(self.folder)
 
 
@@ -71,6 +72,7 @@ def give(layer: core.QgsVectorLayer, verdict: str) -> Given:
             reviews.committedFeaturesAdded.connect(lambda _, new: rows.extend(f.id() for f in new))
             reviews.addFeatures([_point(each, verdict, layer, reviews) for each in buildings])
         _set_grades(layer, {building.id(): verdict for building in buildings})
+    layer.removeSelection()  # Its highlight would hide the new colour.
     redraw(folder)
     return Given(folder, layer.id(), rows, {each.id(): each["final_damage"] for each in buildings})
 

@@ -143,7 +143,6 @@ def a_key_gives_a_verdict_that_can_be_undone():
     assert grades() == first
     QTest.keyClick(canvas, Qt.Key_3)
     assert grades() == ["major-damage"] * 2 + first[2:]
-    buildings.removeSelection()
     picture(iface.mainWindow(), "verdict")
 
 

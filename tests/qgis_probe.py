@@ -45,5 +45,20 @@ facts = {
     x.name(): {"valid": x.isValid(), "crs": x.crs().authid(), "legend": x.isValid() and legend(x)}
     for x in layers
 }
+for layout in project.layoutManager().printLayouts():
+    exporter = core.QgsLayoutExporter(layout)
+    page = core.QgsLayoutExporter.ImageExportSettings()
+    page.dpi = 100
+    exporter.exportToImage("layout.png", page)
+    labels = [item for item in layout.items() if isinstance(item, core.QgsLayoutItemLabel)]
+    bar = layout.itemById("scale")
+    shown = {
+        "labels": {label.id(): label.currentText() for label in labels},
+        "legend": [
+            node.name() for node in layout.itemById("legend").model().rootGroup().children()
+        ],
+        "metres_on_bar": bar and bar.unitsPerSegment() * bar.numberOfSegments(),
+    }
+    Path("layout.json").write_text(json.dumps(shown))
 print(json.dumps(facts), flush=True)
 os._exit(0)

@@ -14,6 +14,9 @@ from helpers import AFTER, BEFORE, OUTLINES, POINTS, at, layer, read, save
 from PIL import Image
 
 import geodamage
+from geodamage.formats import styles
+from geodamage.formats.print_layout import PrintLayout
+from geodamage.formats.qgis import ProjectLayer, write_project
 from geodamage.palette import GRADE_COLOURS, GRADES, rgb
 
 
@@ -106,6 +109,26 @@ def test_files_dragged_in_bring_their_style(qgis, buildings):
     assert sqlite3.connect(folder / "buildings.gpkg").execute("PRAGMA user_version").fetchone() == (
         10200,
     )
+
+
+@pytest.mark.parametrize("crs", ["EPSG:32610", "EPSG:4326"])
+def test_the_print_layout_counts_buildings_and_keeps_text_as_text(qgis, given, crs):
+    buildings = given.buildings.to_crs(crs)
+    buildings.loc[0, "final_damage"] = "not-a-building"
+    buildings.to_file("buildings.gpkg", VERSION="1.2")
+    style = styles.buildings_style(buildings.geometry.to_numpy(), "damage", GRADES, GRADE_COLOURS)
+    shown = ProjectLayer("Buildings", "buildings.gpkg|layername=buildings", crs, style)
+    words = PrintLayout("[% 1 + 1 %] <b>Río", "Today", "Buildings", ["A note."], ["By us."])
+    write_project(Path("project.qgz"), [shown], crs, buildings.total_bounds, words)
+    qgis("project.qgz")
+    page = json.loads(Path("layout.json").read_text())
+    assert page["labels"]["title"] == words.title and page["labels"]["credits"] == "By us."
+    counts = dict(
+        zip(*(page["labels"][name].splitlines() for name in ("classes", "counts")), strict=True)
+    )
+    assert counts["Destroyed"] == str((buildings.final_damage == "destroyed").sum())
+    assert counts["All buildings"] == str(len(buildings) - 1)
+    assert page["legend"] == ["Buildings"] and 50 <= page["metres_on_bar"] <= 200
 
 
 def test_many_tiles_open_as_one_layer(qgis, tmp_path):

@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import geopandas as gpd
+import platformdirs
 import pytest
 from helpers import AFTER, BEFORE, OUTLINES, ROOT, at, read, save
 
@@ -31,6 +32,7 @@ downloadMissingFonts=false
 [PythonPlugins]
 processing=true
 """
+SCREEN = ["xvfb-run", "--auto-servernum", "--server-args=-screen 0 1400x1000x24"]
 STEPS = [
     "it_offers_to_set_up_and_installs",
     "forms_have_the_commands_own_parameters",
@@ -69,8 +71,8 @@ def launcher_wheel(folder):
 def desk(tmp_path_factory):
     """A home folder in which QGIS has taken every step of `qgis_plugin_steps.py`."""
     command = shlex.split(os.environ.get("GEODAMAGE_TEST_QGIS", "qgis"))
-    if not shutil.which(command[0]) or os.name == "nt":
-        pytest.skip("QGIS is not on PATH")
+    if not (shutil.which(command[0]) and shutil.which("xvfb-run")):
+        pytest.skip("QGIS and xvfb-run are not both on PATH")
     home = tmp_path_factory.mktemp("desk")
     settings = home / "config/profiles/default/QGIS/QGIS3.ini"
     settings.parent.mkdir(parents=True)
@@ -89,9 +91,10 @@ def desk(tmp_path_factory):
         "PATH": os.pathsep.join(f for f in folders if not shutil.which("geodamage", path=f)),
         "HOME": str(home),
         "XDG_RUNTIME_DIR": str(home),
+        "XDG_CACHE_HOME": platformdirs.user_cache_dir(),
         "XDG_DATA_HOME": str(home / "data"),
         "QGIS_CUSTOM_CONFIG_PATH": str(home / "config"),
-        "QT_QPA_PLATFORM": os.environ.get("QT_QPA_PLATFORM", "offscreen"),
+        "QT_QPA_PLATFORM": "xcb",
         "PIP_NO_INDEX": "1",
         "PYTHONPATH": "",
         "STEPS": json.dumps(
@@ -100,7 +103,7 @@ def desk(tmp_path_factory):
     }
     steps = Path(__file__).with_name("qgis_plugin_steps.py")
     done = subprocess.run(
-        [*command, "--nologo", "--noversioncheck", "--code", steps],
+        [*SCREEN, *command, "--nologo", "--noversioncheck", "--code", steps],
         cwd=home,
         env=environment,
         capture_output=True,
@@ -133,7 +136,7 @@ class TestInQgis:
         *prefix, qgis = shlex.split(os.environ.get("GEODAMAGE_TEST_QGIS", "qgis"))
         # Debian's script of that name adds an option that the program itself refuses.
         program = shutil.which(f"{qgis}_process.bin") or f"{qgis}_process"
-        command = [*prefix, program, "run", "geodamage:crop", "--"]
+        command = [*SCREEN, *prefix, program, "run", "geodamage:crop", "--"]
         values = [f"RASTERS={AFTER}", f"POINTS={OUTLINES}", "SIZE=16", f"OUTPUT={home / 'batch'}"]
         done = subprocess.run([*command, *values], env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr

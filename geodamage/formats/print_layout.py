@@ -45,19 +45,23 @@ class PrintLayout:
 
 
 def layout_element(
-    words: PrintLayout, layer_id: str, style: Element, bounds: Sequence[float], has_scale: bool
+    words: PrintLayout, layer_id: str, style: Element, bounds: Sequence[float], crs: Element | None
 ) -> Element:
-    """Return the layout. Its counts are expressions, so they follow edits to the layer."""
+    """Return the layout. Its counts are expressions, so they follow edits to the layer.
+
+    `crs` is that of the map and its `bounds`. A photo has none, and gets no scale bar.
+    """
     layout = Element("Layout", name="Damage map", units="mm", printResolution="200")
     _item(SubElement(layout, "PageCollection"), _PAGE, "page", _Place(0, 0, 297, 210))
     _label(layout, "title", _literal(words.title), _Place(10, 8, 277, 10), 20, bold=True)
     _label(layout, "subtitle", _literal(words.subtitle), _Place(10, 19, 277, 7), 10)
-    _map(layout, bounds)
-    _legend(layout, layer_id)
+    frame = _map(layout, bounds)
+    _legend(layout, layer_id, style)
     _counts(layout, layer_id, style)
     notes = _literal("\n\n".join(words.notes))
-    _label(layout, "notes", notes, _Place(_SIDE_LEFT, 126, _SIDE_WIDTH, 56), 8)
-    if has_scale:
+    _label(layout, "notes", notes, _Place(_SIDE_LEFT, 134, _SIDE_WIDTH, 48), 8)
+    if crs is not None:
+        frame.append(crs)
         _scale_bar(layout)
     _label(layout, "credits", _literal(" ".join(words.credits)), _Place(92, 185, 195, 20), 7)
     return layout
@@ -105,30 +109,38 @@ def _label(
     SubElement(label, "FontColor", red="0", green="0", blue="0", alpha="255")
 
 
-def _map(layout: Element, bounds: Sequence[float]) -> None:
+def _map(layout: Element, bounds: Sequence[float]) -> Element:
     left, bottom, right, top = bounds
     scale = max((right - left) / _MAP_PLACE.width, (top - bottom) / _MAP_PLACE.height)
     spare_x = (scale * _MAP_PLACE.width - (right - left)) / 2
     spare_y = (scale * _MAP_PLACE.height - (top - bottom)) / 2
+    frame = _item(layout, _MAP, "map", _MAP_PLACE, frame="true")
     SubElement(
-        _item(layout, _MAP, "map", _MAP_PLACE, frame="true"),
+        frame,
         "Extent",
         xmin=str(left - spare_x),
         ymin=str(bottom - spare_y),
         xmax=str(right + spare_x),
         ymax=str(top + spare_y),
     )
+    return frame
 
 
-def _legend(layout: Element, layer_id: str) -> None:
+def _legend(layout: Element, layer_id: str, style: Element) -> None:
     place = _Place(_SIDE_LEFT, _MAP_PLACE.top, _SIDE_WIDTH, 54)
-    legend = _item(layout, _LEGEND, "legend", place, map_uuid=_uuid("map"), boxSpace="0")
-    styles = SubElement(legend, "styles")
-    for name, font in (("subgroup", _font(11, bold=True)), ("symbolLabel", _font(10))):
-        style = SubElement(styles, "style", name=name, marginLeft="2" if "Label" in name else "0")
-        SubElement(style, "styleFont", description=font)
-    SubElement(styles, "style", name="symbol", marginTop="2")
-    SubElement(SubElement(legend, "layer-tree-group"), "layer-tree-layer", id=layer_id)
+    sizes = {"boxSpace": "0", "symbolWidth": "7", "symbolHeight": "4"}
+    legend = _item(layout, _LEGEND, "legend", place, map_uuid=_uuid("map"), **sizes)
+    parts = SubElement(legend, "styles")
+    heading = SubElement(parts, "style", name="subgroup")
+    SubElement(heading, "styleFont", description=_font(11, bold=True))
+    label = SubElement(parts, "style", name="symbolLabel", marginLeft="2")
+    SubElement(label, "styleFont", description=_font(10))
+    SubElement(parts, "style", name="symbol", marginTop="2")
+    node = SubElement(SubElement(legend, "layer-tree-group"), "layer-tree-layer", id=layer_id)
+    # The category with no value only catches mistyped grades.
+    shown = [str(n) for n, category in enumerate(style.iter("category")) if category.get("value")]
+    properties = SubElement(node, "customproperties")
+    SubElement(properties, "property", key="legend/node-order", value=",".join(shown))
 
 
 def _quoted(text: str) -> str:
@@ -150,7 +162,7 @@ def _counts(layout: Element, layer_id: str, style: Element) -> None:
         for condition in rows.values()
     ]
     _label(layout, "counts title", "Counts", _Place(_SIDE_LEFT, 84, _SIDE_WIDTH, 6), 11, bold=True)
-    place = _Place(_SIDE_LEFT, 91, _SIDE_WIDTH, 33)
+    place = _Place(_SIDE_LEFT, 91, _SIDE_WIDTH, 42)
     _label(layout, "classes", _literal("\n".join(rows)), place, 10)
     _label(layout, "counts", "\n".join(numbers), place, 10, align=_ALIGN_RIGHT)
 

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, tostring
 
+import geopandas as gpd
 import pyproj
 import shapely
 from rasterio.dtypes import _gdal_typename
+from rasterio.warp import transform_bounds
 
 from ..box import Box
-from ..imagery import Scene, Source
-from ..imagery.handles import is_url
+from ..imagery import Scene, Source, gis_path
+from ..remote import is_url
 from .cog import Legend
 from .print_layout import PrintLayout, layout_element
 
@@ -43,6 +45,11 @@ def relative(path: str, folder: Path) -> str:
     return Path(
         os.path.relpath(Path(path).resolve(), folder.resolve()) if same_drive else path
     ).as_posix()
+
+
+def _is_whole(path: str) -> bool:
+    """Tell whether a path needs no folder before it. On Windows, isabs refuses `/vsicurl/`."""
+    return os.path.isabs(path) or path.startswith("/")
 
 
 def _pipe(renderer: str, **settings: str) -> tuple[Element, Element]:
@@ -100,14 +107,14 @@ def imagery_layers(scene: Scene, label: str, draft: Path, folder: Path) -> Itera
             and transform.is_rectilinear
             and transform.a > 0 > transform.e
         )
-        if source.lasting:
+        if gis_path(source, folder):
             groups[
                 (source.grid.crs, source.dtype, source.roles, source.date) if alike else source.path
             ].append(source)
     for number, sources in enumerate(groups.values(), 1):
         first = sources[0]
         name = f"{label}: {Path(first.name).name}"
-        path = relative(first.path, folder)
+        path = str(gis_path(first, folder))
         if len(sources) > 1:
             name = f"{label}: {len(sources):,} tiles"
             path = f"{label.lower()}-{number}.vrt"
@@ -124,7 +131,7 @@ def _mosaic(sources: Sequence[Source], folder: Path) -> ElementTree:
     SubElement(root, "SRS").text = grid.crs
     SubElement(root, "GeoTransform").text = ", ".join(map(str, grid.transform.to_gdal()))
     places = [
-        (s, relative(s.path, folder), grid.outline_of(s.grid).bounds) for s in reversed(sources)
+        (s, str(gis_path(s, folder)), grid.outline_of(s.grid).bounds) for s in reversed(sources)
     ]
     for band, role in enumerate(first.roles, 1):
         element = SubElement(
@@ -135,7 +142,7 @@ def _mosaic(sources: Sequence[Source], folder: Path) -> ElementTree:
             SubElement(element, "NoDataValue").text = str(first.nodata or 0)
         for source, path, (left, top, right, bottom) in places:
             part = SubElement(element, "ComplexSource")
-            is_relative = "0" if os.path.isabs(path) else "1"
+            is_relative = "0" if _is_whole(path) else "1"
             SubElement(part, "SourceFilename", relativeToVRT=is_relative).text = path
             SubElement(part, "SourceBand").text = str(band)
             rectangles = {
@@ -166,7 +173,7 @@ def _add_layer(tree: Element, stored: Element, layer: ProjectLayer, identifier: 
     is_vector = "|layername=" in layer.source
     provider = "ogr" if is_vector else "gdal"
     source = layer.source
-    if not os.path.isabs(source) and not source.startswith(("/", "../")):
+    if not _is_whole(source) and not source.startswith("../"):
         source = f"./{source}"
     SubElement(
         tree,
@@ -186,6 +193,21 @@ def _add_layer(tree: Element, stored: Element, layer: ProjectLayer, identifier: 
     _add_crs(SubElement(element, "srs"), layer.crs)
     if layer.style is not None:
         element.extend(layer.style)
+
+
+def _printed_map(
+    bounds: Sequence[float], crs: str | None
+) -> tuple[Sequence[float], Element | None]:
+    """Return the bounds and CRS to print in. UTM replaces degrees, which stretch a map."""
+    if not crs:
+        return bounds, None
+    if pyproj.CRS(crs).is_geographic:
+        utm = gpd.GeoSeries([shapely.box(*bounds)], crs=crs).estimate_utm_crs().to_wkt()
+        bounds = transform_bounds(crs, utm, *bounds)
+        crs = utm
+    element = Element("crs")
+    _add_crs(element, crs)
+    return bounds, element
 
 
 def write_project(
@@ -209,7 +231,7 @@ def write_project(
         identifier = f"geodamage_layer_{number}"
         _add_layer(tree, stored, layer, identifier)
         if layout and layer.name == layout.layer and layer.style is not None:
-            page = layout_element(layout, identifier, layer.style, bounds, has_scale=bool(crs))
+            page = layout_element(layout, identifier, layer.style, *_printed_map(bounds, crs))
             SubElement(root, "Layouts").append(page)
     properties = SubElement(root, "properties")
     SubElement(SubElement(properties, "Paths"), "Absolute", type="bool").text = "false"

@@ -61,7 +61,7 @@ def _symbol(parent: Element, name: str, colour: str, points: bool, fill: str = "
             "size": "2.8",
         }
     else:
-        inside = _rgba(colour, 170) if fill == "solid" else "255,255,255,255"
+        inside = _rgba(colour, 170) if fill == "solid" else "190,190,190,255"
         values = {
             "color": inside,
             "style": fill,
