@@ -16,7 +16,8 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True)
-def _work_in_a_scratch_folder(tmp_path, monkeypatch):
+def _work_in_a_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("GEODAMAGE_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.chdir(tmp_path)
 
 

@@ -35,7 +35,7 @@ def town(folder, pitch):
 @pytest.mark.parametrize(("pitch", "has_room"), [(70, True), (20, False)])
 def test_a_razed_building_is_open_ground_now_and_a_roof_before(tmp_path, pitch, has_room):
     chips = Chips([town(tmp_path, pitch)], load_model("damage").card, 1)
-    task = Classification(chips, chips, load_recipe("damage", {**PLAIN, "razed": 0.5}))
+    task = Classification(chips, chips, load_recipe("damage-convnext", {**PLAIN, "razed": 0.5}))
     inputs, labels = task.batch(np.random.default_rng(0), np.arange(len(chips.labels)))
     assert set(labels) == ({0, 3} if has_room else {0})
     for chip, label in zip(inputs, labels, strict=True):
@@ -66,7 +66,7 @@ def test_caution_lowers_the_odds_of_no_damage_alone_on_both_bases(tmp_path):
     chips, network = Chips([town(tmp_path, 120)], model.card, 1), model.network().eval()
     pair = torch.from_numpy(chips.chip(chips.examples[0], "pre-post")[None])
     before = torch.cat([network(pair), network(pair[..., :4])])
-    recipe = load_recipe("damage", {**PLAIN, "caution": 2})
+    recipe = load_recipe("damage-convnext", {**PLAIN, "caution": 2})
     Classification(chips, chips, recipe).make_cautious(network)
     change = torch.cat([network(pair), network(pair[..., :4])]) - before
     assert torch.allclose(change, torch.tensor([-2.0, 0, 0, 0, 0]), atol=1e-4)

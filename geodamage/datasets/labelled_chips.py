@@ -18,7 +18,10 @@ from ..networks.tiling import Predict
 from ..workers import in_threads
 from .samples import Cache, Sample, load
 
-__all__ = ["Chips", "Example"]
+__all__ = ["OBSCURED", "Chips", "Example"]
+
+OBSCURED = "obscured"
+"""The label of a building that cannot be seen. Its number follows the model's classes."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Chips:
     def __init__(self, samples: Sequence[Sample], card: Card, workers: int) -> None:
         self.card, self.spec, self.cache = card, windows.ChipSpec(**card.chip or {}), Cache()
         self.examples: list[Example] = []
+        outlines: list[shapely.Geometry] = []
+        classes = [*card.classes, OBSCURED]
         paired = "pre-post" in card.bases
 
         def read(sample: Sample) -> Any:
@@ -57,14 +62,17 @@ class Chips:
             keys = self.cache.put(post.rgb), self.cache.put(pre.rgb) if pre else None
             middle = np.array([shapely.Point(post.grid.width / 2, post.grid.height / 2)])
             features = middle if post.features is None else windows.main_parts(post.features)
+            outlines += list(features)
             originals = sample.originals or sample.labels
             self.examples += [
-                Example(sample, card.classes.index(label), original, geometry, post.grid.gsd, *keys)
+                Example(sample, classes.index(label), original, geometry, post.grid.gsd, *keys)
                 for geometry, label, original in zip(
                     features, sample.labels, originals, strict=True
                 )
                 if label is not None and not geometry.is_empty
             ]
+        self.outlines = np.array(outlines, object)
+        """Every building in the samples, with a label or without."""
         self.labels = np.array([example.label for example in self.examples], np.int64)
 
     @property

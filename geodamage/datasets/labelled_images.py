@@ -19,7 +19,10 @@ from ..networks import Card
 from ..workers import in_threads
 from .samples import IGNORE, Cache, Loaded, Sample, load
 
-__all__ = ["Picture", "Pictures"]
+__all__ = ["PARTIAL", "Picture", "Pictures"]
+
+PARTIAL = 254
+"""The target of a pixel that may have any class but those that the recipe calls absent."""
 
 
 @dataclass(frozen=True)
@@ -70,11 +73,27 @@ def _target(sample: Sample, loaded: Loaded, card: Card) -> np.ndarray:
     return np.where(loaded.valid, target, IGNORE).astype(np.uint8)
 
 
+def _partial_target(loaded: Loaded, card: Card, absent: Sequence[str]) -> np.ndarray:
+    """Return what bare outlines say: where the buildings are, and that some classes are absent."""
+    target = np.full(loaded.valid.shape, PARTIAL, np.uint8)
+    present = [name for name in card.meanings["building"] if name not in absent]
+    outlines = [] if loaded.features is None else [g for g in loaded.features if g.area > 0]
+    if present and outlines:
+        rasterize(outlines, out=target, default_value=card.classes.index(present[0]))
+    target[~loaded.valid] = IGNORE
+    return target
+
+
 class Pictures:
     """The images of some samples at a model's scale. Footprints are learnt from both dates."""
 
     def __init__(
-        self, samples: Sequence[Sample], card: Card, workers: int, align: bool = False
+        self,
+        samples: Sequence[Sample],
+        card: Card,
+        workers: int,
+        align: bool = False,
+        absent: Sequence[str] = (),
     ) -> None:
         self.card, self.cache = card, Cache()
         both = footprint_task.is_footprints(card)
@@ -86,6 +105,8 @@ class Pictures:
             loaded = load(job[0], card.gsd, job[1])
             if align and job[0].pre and not job[1]:
                 _align_outlines(loaded, load(job[0], card.gsd, earlier=True))
+            if absent and job[0].mask is None:
+                return loaded, _partial_target(loaded, card, absent)
             return loaded, _target(job[0], loaded, card)
 
         self.pictures = []

@@ -254,6 +254,7 @@ def _from_crop(folder: Path, labelled: bool) -> tuple[list[Sample], list[str]]:
             mask=mask,
             gsd=facts["gsd"],
             is_chip=not tiled,
+            source=row.get("source") or "",
         )
         if not tiled:
             sample = replace(

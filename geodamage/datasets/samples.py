@@ -13,7 +13,7 @@ import numpy as np
 from ..box import Box
 from ..errors import DatasetError
 from ..grid import GSD_TOLERANCE, Grid
-from ..imagery import ImageryOptions, Scene, Source, open_scene
+from ..imagery import ImageryOptions, Scene, Source, open_unsorted
 
 __all__ = ["IGNORE", "Cache", "Loaded", "Sample", "check_labels", "load"]
 
@@ -39,6 +39,8 @@ class Sample:
     labels: list[str | None] = field(default_factory=list)
     originals: list[str | None] = field(default_factory=list)
     is_chip: bool = False
+    source: str = ""
+    """The name of the raster that a chip was cut from, if known."""
     window: Box | None = None
     """The part of the image that is this sample, if not all."""
     gsd: float | None = None
@@ -46,12 +48,12 @@ class Sample:
     """The width in metres of an image that does not state its scale."""
 
     def scene(self, path: Path) -> Scene:
-        scene = open_scene(path, ImageryOptions(gsd=self.gsd))
+        scene = open_unsorted(path, ImageryOptions(gsd=self.gsd))
         if scene.grid.gsd > 0:
             return scene
         if self.ground_width is None:
             raise DatasetError(f"{path} has no scale; georeference it, or pass --set gsd=METRES.")
-        return open_scene(path, ImageryOptions(gsd=self.ground_width / scene.grid.width))
+        return open_unsorted(path, ImageryOptions(gsd=self.ground_width / scene.grid.width))
 
     def read_mask(self) -> np.ndarray:
         source = Source.open(str(self.mask))

@@ -6,11 +6,10 @@ import cv2
 import numpy as np
 from rasterio.features import rasterize
 
-from .. import footprints
-from ..box import Box
 from ..datasets.labelled_images import Picture, Pictures
 from ..datasets.samples import IGNORE
 from ..footprints import task as footprint_task
+from ..footprints.in_memory import outlines_in
 from ..layers.matching import match_outlines
 from ..networks import tiling
 from . import metrics
@@ -45,21 +44,12 @@ def tally_mask(
 def _tally_outlines(
     picture: Picture, truth: np.ndarray, found: np.ndarray, marks_cores: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    whole = Box(0, 0, found.shape[1], found.shape[0])
-
-    def read(box: Box) -> np.ndarray:
-        classes = np.zeros(box.shape, np.uint8)
-        box.paste(classes, whole, found)
-        return classes
-
-    outlines = footprints.outlines(
-        read, whole, picture.gsd, footprints.MIN_AREA_M2, needs_core=marks_cores
-    )
+    outlines = outlines_in(found, picture.gsd, marks_cores)
     covered = np.zeros_like(found)
-    if outlines:
+    if len(outlines):
         rasterize(outlines, out=covered)
     matrix = metrics.confusion(np.where(truth == IGNORE, IGNORE, truth > 0), covered, 2)
     if picture.outlines is None:
         return matrix, np.zeros(3, int)
-    matched = match_outlines(picture.outlines, np.array(outlines, object)).shape[1]
+    matched = match_outlines(picture.outlines, outlines).shape[1]
     return matrix, np.array([matched, len(picture.outlines), len(outlines)])

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import cv2
 import numpy as np
+
+from ..networks.tiling import Scores, blank_classes
 
 __all__ = ["BACKGROUND", "CORE", "EDGE", "decide", "targets"]
 
@@ -26,13 +30,14 @@ def targets(instances: np.ndarray) -> np.ndarray:
     return np.where(core, CORE, np.where(instances > 0, EDGE, BACKGROUND)).astype(np.uint8)
 
 
-def decide(scores: np.ndarray, total: float) -> np.ndarray:
+def decide(scores: Scores, total: float) -> Any:
     """Turn (classes, h, w) scores that sum to `total` into classes.
 
     A model with no edge class marks everything as edge, which leaves separation to shape alone.
     """
-    building = scores[BACKGROUND] < (1 - _BUILDING_ABOVE) * total
-    classes = building.view(np.uint8) * np.uint8(EDGE)
+    building = scores[BACKGROUND] < round((1 - _BUILDING_ABOVE) * total)
+    classes = blank_classes(scores)
+    classes[building] = EDGE
     if len(scores) > EDGE:
-        classes[building & (scores[CORE] > _CORE_ABOVE * total)] = CORE
+        classes[building & (scores[CORE] > round(_CORE_ABOVE * total))] = CORE
     return classes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-__all__ = ["TRAITS", "familiar_ranges", "measure", "oddities"]
+__all__ = ["MIN_BUILDINGS", "TRAITS", "familiar_ranges", "measure", "oddities", "usual_novelty"]
 
 # Each trait, with the words for too little and too much of it.
 TRAITS = {
@@ -16,7 +16,7 @@ TRAITS = {
     "blue": ("yellower", "bluer"),
 }
 _SLACK = 0.35
-_MIN_BUILDINGS = 5
+MIN_BUILDINGS = 5
 
 
 def measure(chips: np.ndarray) -> np.ndarray:
@@ -40,9 +40,15 @@ def familiar_ranges(traits: np.ndarray, scenes: np.ndarray) -> dict[str, list[fl
     )
 
 
+def usual_novelty(novelty: np.ndarray, scenes: np.ndarray) -> float:
+    """Return the novelty that the typical building of nearly every scene stays under."""
+    medians = [np.median(novelty[scenes == scene]) for scene in np.unique(scenes)]
+    return round(float(np.percentile(medians, 95)), 3)
+
+
 def oddities(traits: np.ndarray, ranges: dict[str, list[float]]) -> list[str]:
     """Return words for how the typical chip lies outside the familiar ranges."""
-    if len(traits) < _MIN_BUILDINGS or not ranges:
+    if len(traits) < MIN_BUILDINGS or not ranges:
         return []
     typical = dict(zip(TRAITS, np.median(traits, axis=0), strict=True))
     return [

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import shapely
 
 from ..imagery import Pixels, View, windows
 from ..networks import Model, tiling
-from ..networks.runtime import runtime_for, tempered
+from ..networks.runtime import features_runtime, runtime_for, tempered
+from ..palette import GRADES
 from ..runner import Arrays, Runner
 from . import alignment, appearance, doubt, visibility
 from .findings import Findings, by_block, gathered
 
 __all__ = ["ClassifyJob", "from_classifier"]
-
-_OBSCURED_ABOVE = 0.7
 
 
 @dataclass(frozen=True)
@@ -59,53 +60,102 @@ def _align(
             )[group]
 
 
-def _roof_percent(scores: np.ndarray, total: float) -> np.ndarray:
-    return np.asarray(100 - scores[0] // int(total / 100)).astype(np.uint8)
+def _roof_percent(scores: tiling.Scores, total: float) -> Any:
+    percent = tiling.blank_classes(scores)
+    percent[:] = 100 - scores[0] // int(total / 100)
+    return percent
+
+
+def _outputs(job: ClassifyJob, basis: str, chips: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the probabilities, before calibration, and the features of some chips."""
+    card = job.model.card
+    if not card.features:
+        return runtime_for(job.model, job.device, basis)(chips), np.zeros((len(chips), 0))
+    outputs = features_runtime(job.model, basis, job.device)(chips)
+    logits = outputs[:, : -card.features]
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True), outputs[:, -card.features :]
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Some buildings, placed where the later image shows them, with the pixels around them."""
+
+    job: ClassifyJob
+    buildings: np.ndarray
+    post: Pixels
+    pre: Pixels | None
+    found: Findings
+
+    def _chips(self, rows: np.ndarray, basis: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield some rows and their chips, a batch at a time."""
+        spec = windows.ChipSpec(**self.job.model.card.chip or {})
+        pre = self.pre if basis == "pre-post" else None
+        drift, gsd = self.found.drift[rows], self.job.post.grid.gsd
+        start = 0
+        for chips in visibility.chips(self.buildings[rows], self.post, pre, drift, spec, gsd):
+            yield rows[start : start + len(chips)], chips
+            start += len(chips)
+
+    def grade(self, chosen: np.ndarray, basis: str) -> None:
+        card, found = self.job.model.card, self.found
+        classes = len(card.classes)
+        for rows, chips in self._chips(np.flatnonzero(chosen), basis):
+            chances, features = _outputs(self.job, basis, chips)
+            found.probabilities[rows] = tempered(
+                chances[:, :classes], card.temperature.get(basis, 1)
+            )
+            found.features[rows] = features
+            found.traits[rows] = appearance.measure(chips)
+            if card.sees_obscured:
+                found.obscured[rows] = doubt.is_obscured(chances[:, classes], card)
+            if card.rejects_outlines:
+                found.not_building[rows] = doubt.is_clutter(features)
+
+    def reject_new_ruins(self, later_only: np.ndarray) -> None:
+        """Reject ruins that only the later image showed, if no building stood there before."""
+        found, gsd = self.found, self.job.post.grid.gsd
+        ruined = np.flatnonzero(later_only & (found.classes >= GRADES.index("major-damage")))
+        if self.pre is None or not len(ruined):
+            return
+        ruined = ruined[visibility.has_pair(self.buildings[ruined], self.pre, gsd)]
+        for rows, chips in self._chips(ruined, "pre-post"):
+            features = _outputs(self.job, "pre-post", chips)[1]
+            found.not_building[rows] = doubt.was_no_building(features)
 
 
 def classify_block(job: ClassifyJob, item: tuple[np.ndarray, np.ndarray]) -> Arrays:
     """Grade some buildings near each other. `item` also says which may use the earlier image."""
-    (buildings, may_pair), card, gsd = item, job.model.card, job.post.grid.gsd
-    spec = windows.ChipSpec(**card.chip or {})
-    box = visibility.reach(buildings, spec, gsd).grown(
-        int(3 * alignment.MAX_SHIFT_M / gsd) if job.align else 0
-    )
-    post, pre = job.post.read(box), job.pre.read(box) if job.pre and may_pair.any() else None
-    found = Findings.blank(len(buildings), len(card.classes))
+    buildings, may_pair = item
+    card, gsd = job.model.card, job.post.grid.gsd
+    box = visibility.reach(buildings, windows.ChipSpec(**card.chip or {}), gsd)
+    if job.align:
+        box = box.grown(int(3 * alignment.MAX_SHIFT_M / gsd))
+    post = job.post.read(box)
+    pre = job.pre.read(box) if job.pre else None
+    found = Findings.blank(len(buildings), len(card.classes), card.features)
     if pre is not None:
         found.paired = may_pair & visibility.has_pair(buildings, pre, gsd)
     seen = visibility.sight(buildings, post, gsd)
+    found.coverage, found.origin = seen.coverage, seen.origin
     if job.align:
         _align(job, buildings, post, pre, found)
     # A shift never carries a building off the imagery.
     if found.shift.any():
         after = visibility.sight(windows.moved(buildings, found.shift), post, gsd)
         found.shift[after.coverage < visibility.MIN_COVERAGE] = 0
-    buildings = windows.moved(buildings, found.shift)
-    found.coverage, found.origin = seen.coverage, seen.origin
+    block = _Block(job, windows.moved(buildings, found.shift), post, pre, found)
+    visible = seen.coverage >= visibility.MIN_COVERAGE
     for basis in card.bases:
-        paired = basis == "pre-post"
-        group = np.flatnonzero(
-            (seen.coverage >= visibility.MIN_COVERAGE) & (found.paired == paired)
-        )
-        if not len(group):
-            continue
-        run = runtime_for(job.model, job.device, basis)
-        batches = visibility.chips(
-            buildings[group], post, pre if paired else None, found.drift[group], spec, gsd
-        )
-        outputs, traits = map(
-            np.concatenate, zip(*((run(b), appearance.measure(b)) for b in batches), strict=True)
-        )
-        found.traits[group] = traits
-        found.obscured[group] = card.sees_obscured & (
-            outputs[:, len(card.classes) - 1 + card.sees_obscured] > _OBSCURED_ABOVE
-        )
-        found.probabilities[group] = tempered(
-            outputs[:, : len(card.classes)], card.temperature.get(basis, 1)
-        )
+        block.grade(visible & (found.paired == (basis == "pre-post")), basis)
     found.probabilities[found.obscured] = np.nan
-    found.needs_review = doubt.needs_review(found.probabilities) | found.obscured
+    # A building that cloud hides now is still a building.
+    found.not_building[found.obscured & found.paired] = False
+    if card.task == "damage":
+        found.needs_review = doubt.needs_review(found.probabilities)
+        if card.rejects_outlines:
+            block.reject_new_ruins(~may_pair)
+    found.needs_review |= found.obscured
     return vars(found)
 
 
@@ -132,4 +182,7 @@ def from_classifier(
     )
     items = [(buildings[group], may_pair[group]) for group in groups]
     results = runner.map(job.model.card.task, classify_block, job, items, key)
-    return gathered(Findings.blank(len(buildings), len(job.model.card.classes)), groups, results)
+    card = job.model.card
+    return gathered(
+        Findings.blank(len(buildings), len(card.classes), card.features), groups, results
+    )

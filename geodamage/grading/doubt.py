@@ -8,20 +8,47 @@ from ..networks import Card
 from . import appearance
 from .findings import Findings
 
-__all__ = ["needs_review", "unfamiliar"]
+__all__ = ["is_clutter", "is_obscured", "needs_review", "unfamiliar", "was_no_building"]
 
-_GRAVE_ERROR_ABOVE = 0.05
+_CLUTTER, _NOVELTY = -2, -1
+"""Where these two stand among a grader's features."""
+_GRAVE_ERROR_ABOVE = 0.08
+_CONFIDENCE_BELOW = 0.5
+_CLUTTER_ABOVE = 1.0
+
+
+def is_obscured(chance: np.ndarray, card: Card) -> np.ndarray:
+    """Tell which buildings cannot be seen. A model that trains its encoder is surer of this."""
+    return chance > (0.4 if card.features else 0.7)
+
+
+def is_clutter(features: np.ndarray) -> np.ndarray:
+    """Tell which detected outlines are clearly rocks, courts, vehicles or the like."""
+    return features[:, _CLUTTER] > _CLUTTER_ABOVE
+
+
+def was_no_building(features: np.ndarray) -> np.ndarray:
+    """Tell, from both dates, which ruins were more likely never buildings."""
+    return features[:, _CLUTTER] > 0
 
 
 def needs_review(probabilities: np.ndarray) -> np.ndarray:
     """Tell, from (n, 4) calibrated probabilities, which grades a person should look at.
 
-    Rows of NaN, which are buildings with no grade, give False.
+    These are the grades that are more likely wrong than right, and those where both undamaged and
+    destroyed remain possible. Rows of NaN, which are buildings with no grade, give False.
     """
     intact, destroyed = probabilities[:, 0], probabilities[:, -1]
-    return np.asarray(np.minimum(intact, destroyed) > _GRAVE_ERROR_ABOVE)
+    grave = np.minimum(intact, destroyed) > _GRAVE_ERROR_ABOVE
+    return np.asarray(grave | (probabilities.max(axis=1) < _CONFIDENCE_BELOW))
 
 
 def unfamiliar(found: Findings, card: Card) -> list[str]:
     """Return how the imagery differs from what a model knows, in words such as "darker"."""
-    return appearance.oddities(found.traits[found.classes >= 0], card.familiar)
+    graded = found.classes >= 0
+    words = appearance.oddities(found.traits[graded], card.familiar)
+    if card.novelty is None or graded.sum() < appearance.MIN_BUILDINGS:
+        return words
+    if np.median(found.features[graded, _NOVELTY]) > card.novelty:
+        words.append("more unusual in what it shows")
+    return words

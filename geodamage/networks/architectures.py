@@ -12,6 +12,7 @@ from torch import nn
 from ..errors import ModelError
 from . import classifiers, segmenters, spreaders
 from .card import Card
+from .token_grader import TokenGrader
 
 __all__ = ["Network", "build"]
 
@@ -29,6 +30,7 @@ _ARCHITECTURES: dict[str, dict[str, Callable[..., nn.Module]]] = {
     },
     "classify": {
         "grader": classifiers.Grader,
+        "token-grader": TokenGrader,
         "encoder-head": classifiers.EncoderHead,
         "three-block-cnn": classifiers.ThreeBlockCNN,
         "pca-knn": classifiers.PcaKnn,

@@ -54,6 +54,12 @@ class Card:
     """What a classifier can work from: `post`, `pre-post` or both."""
     sees_obscured: bool = False
     """Whether a classifier has one more output, after its classes, for a hidden building."""
+    features: int = 0
+    """How many features a grader gives with its logits. The last two are clutter and novelty."""
+    rejects_outlines: bool = False
+    """Whether the clutter feature was trained: the log odds that an outline is no building."""
+    novelty: float | None = None
+    """The novelty feature that nearly all training scenes stay under."""
     mean: list[float] = field(default_factory=lambda: [0.485, 0.456, 0.406])
     std: list[float] = field(default_factory=lambda: [0.229, 0.224, 0.225])
     temperature: dict[str, float] = field(default_factory=dict)

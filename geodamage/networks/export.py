@@ -16,6 +16,7 @@ from ..files import new_file, refuse_existing
 from .card import Card
 from .devices import probabilities
 from .onnx_runtime import OnnxRuntime
+from .quantization import in_int8
 
 __all__ = ["export_model", "to_onnx"]
 
@@ -46,10 +47,12 @@ def to_onnx(
     any_size: bool,
     temperature: float = 1.0,
     features: bool = False,
+    portable: bool = False,
 ) -> bytes:
     """Return a graph from uint8 `pixels` to `probabilities`, or nothing if none matches torch.
 
-    With `features`, the output is instead a grader's logits followed by its features.
+    With `features`, the output is instead a grader's logits followed by its features. Unless
+    `portable`, layers with 8-bit weights use integer operators that only ONNX Runtime has.
     """
     module, graph = _Probabilities(network, temperature, features).eval(), io.BytesIO()
     rng = np.random.default_rng(0)
@@ -68,7 +71,7 @@ def to_onnx(
                 input_names=["pixels"],
                 output_names=["probabilities"],
                 dynamic_axes={"pixels": axes, "probabilities": {0: "batch"}},
-                opset_version=17,
+                opset_version=18,
                 dynamo=False,
             )
             expected = module(torch.from_numpy(check)).numpy()
@@ -76,7 +79,7 @@ def to_onnx(
     except Exception as error:  # Any network may come here, and torch can still run it.
         log.debug("Staying with torch, as ONNX export failed: %s", error)
         return b""
-    return graph.getvalue()
+    return graph.getvalue() if portable else in_int8(graph.getvalue())
 
 
 def export_model(card: Card, network: torch.nn.Module, path: Path, overwrite: bool) -> list[Path]:
@@ -99,6 +102,7 @@ def export_model(card: Card, network: torch.nn.Module, path: Path, overwrite: bo
             card.input_shape(basis),
             card.kind == "segment",
             card.temperature.get(basis, 1.0),
+            portable=True,
         )
         if not graph:
             raise ModelError(

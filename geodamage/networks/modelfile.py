@@ -10,11 +10,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load_file, save
 
 from ..errors import ModelError
 from ..versions import require_readable
 from .card import FORMAT, Card
+from .quantization import packed, unpacked
 
 if TYPE_CHECKING:
     import torch
@@ -66,13 +69,19 @@ class Model:
 
     def network(self) -> torch.nn.Module:
         """Build the network with its weights, ready for inference."""
-        from safetensors.torch import load_file
+        import torch
 
         from .architectures import build
 
+        if self.card.network.get("architecture") == "onnx":
+            raise ModelError(
+                f"{self.path.name} was converted from an ONNX graph, so it runs only in infer and "
+                "evaluate; use a model with PyTorch weights here."
+            )
         network = build(self.card, pretrained=False)
+        weights = unpacked(load_file(self.path))
         try:
-            network.load_state_dict(load_file(self.path))
+            network.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
         except RuntimeError:
             raise ModelError(
                 f"The weights in {self.path} do not fit its architecture; train or fetch it again."
@@ -90,7 +99,7 @@ def load_model(name: str | os.PathLike[str] | Model) -> Model:
     if isinstance(name, Model):
         return name
     path = _BUNDLED / f"{name}.safetensors" if name in bundled_models() else Path(name)
-    if not path.is_file():
+    if not path.exists():
         raise ModelError(
             f"No model {name}; give the path of a .safetensors file, or one of: "
             f"{', '.join(bundled_models())}."
@@ -100,18 +109,18 @@ def load_model(name: str | os.PathLike[str] | Model) -> Model:
             fields = json.loads((file.metadata() or {})["geodamage"])
         require_readable(path, fields.pop("format"), FORMAT, ModelError)
         return Model(path.resolve(), Card(**fields))
-    except (SafetensorError, KeyError, TypeError, ValueError):
+    except (SafetensorError, OSError, KeyError, TypeError, ValueError):
         raise ModelError(
-            f"{path} is not a geodamage model; give a .safetensors file made by geodamage train."
+            f"{path} is not a geodamage model; give a .safetensors file made by geodamage train. "
+            "If it is an ONNX graph or a PyTorch checkpoint, use geodamage convert first."
         ) from None
 
 
 def serialize(card: Card, weights: dict[str, torch.Tensor]) -> bytes:
-    """Return a model file's bytes. Kernels are stored in half precision."""
-    from safetensors.torch import save
-
-    tensors = {
-        key: (value.half() if value.ndim == 4 else value).cpu().contiguous().clone()
+    """Return a model file's bytes, with kernels in half precision and rounded layers in 8 bits."""
+    arrays = {
+        key: (value.half() if value.ndim == 4 else value).detach().cpu().numpy()
         for key, value in weights.items()
     }
-    return save(tensors, card.as_metadata())
+    stored = {key: np.array(value, order="C") for key, value in packed(arrays).items()}
+    return save(stored, card.as_metadata())

@@ -50,6 +50,7 @@ class Recipe:
     classes: list[str] = field(default_factory=list)
     colours: list[str] = field(default_factory=list)
     meanings: dict[str, list[str]] = field(default_factory=dict)
+    absent: list[str] = field(default_factory=list)
     label_map: str = ""
     label_field: str = ""
     events: list[str] = field(default_factory=list)
@@ -63,7 +64,13 @@ class Recipe:
     obscured: float = 0.0
     intact: float = 0.0
     razed: float = 0.0
+    rubble: float = 0.0
+    cloudy: list[str] = field(default_factory=list)
+    false_outlines: str = ""
     caution: float = 0.0
+    temperature: float = 0.0
+    views: int = 20
+    cache: str = ""
     augment: Augment = Augment()
     start_from: str = ""
     align_labels: bool = False

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from ..datasets.labelled_images import Picture, Pictures
+from ..datasets.labelled_images import PARTIAL, Picture, Pictures
 from ..datasets.samples import IGNORE
 from ..evaluation import metrics
 from ..evaluation.mask_tallies import predict_mask, tally_mask
 from ..footprints import task as footprint_task
 from ..imagery import windows
 from ..networks.devices import TorchRuntime
+from ..workers import in_threads
 from . import augment
 from .recipes import Recipe
 
@@ -22,6 +23,8 @@ __all__ = ["Segmentation"]
 
 _ANYWHERE = 0.2
 """The share of training tiles placed at random, not on a building or a rare class."""
+_PARTIAL_SHARE = 0.2
+"""The share of training tiles from images that have outlines but no mask."""
 _NEARBY = 7
 """The side, in cells of 4 pixels, of the square in which a pixel's detail is judged."""
 
@@ -48,6 +51,10 @@ class Segmentation:
         self.weights = torch.tensor(weights / weights.mean(), dtype=torch.float32)
         self.rarity = np.maximum(self.counts, 1) ** -float(recipe.balance)
         self.chance = counts @ self.rarity
+        partial = np.array([picture.sample.mask is None for picture in training.pictures])
+        if recipe.absent and partial.any() and not partial.all():
+            share = _PARTIAL_SHARE / (1 - _PARTIAL_SHARE)
+            self.chance[partial] = share * self.chance[~partial].sum() / partial.sum()
         if all(picture.outlines is not None for picture in training.pictures):
             self.chance = np.array([(len(p.outlines) + 2) ** 0.6 for p in training.pictures])  # type: ignore[arg-type]
 
@@ -93,7 +100,7 @@ class Segmentation:
 
     def loss(self, network: Any, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         logs = network(inputs).float().contiguous().log_softmax(1)
-        known = targets != IGNORE
+        known = targets < PARTIAL
         labels = (targets.long() * known)[:, None]
         own = logs.gather(1, labels)[:, 0]
         weights = self.weights.to(own.device)[labels[:, 0]] * known
@@ -101,8 +108,9 @@ class Segmentation:
             weights = weights * _local_share(labels > 0) ** -self.recipe.detail
         focus = (1 - own.exp()) ** 2 if self.recipe.loss == "focal+dice" else 1
         pixelwise = -(own * weights * focus).sum() / weights.sum().clamp(min=1e-6)
+        absent = self._absent_loss(logs, targets == PARTIAL)
         if self.recipe.loss == "ce":
-            return torch.as_tensor(pixelwise)
+            return torch.as_tensor(pixelwise + absent)
         chances, flat = logs.exp() * known[:, None], labels.flatten()
         zeros = torch.zeros(logs.shape[1], device=own.device)
         common = zeros.index_add(0, flat, (own.exp() * known).flatten())
@@ -111,14 +119,25 @@ class Segmentation:
             # What counts is the whole roof and its core. The thin edge class only lies between.
             roof = ((1 - chances[:, 0]) * (labels[:, 0] > 0)).sum()
             common, sizes = torch.stack([roof, common[1]]), torch.stack([sizes[1:].sum(), sizes[1]])
-        return torch.as_tensor(0.5 * pixelwise + 0.5 * (1 - (2 * common + 1) / (sizes + 1)).mean())
+        dice = (1 - (2 * common + 1) / (sizes + 1)).mean()
+        return torch.as_tensor(0.5 * pixelwise + 0.5 * dice + absent)
+
+    def _absent_loss(self, logs: torch.Tensor, partial: torch.Tensor) -> torch.Tensor | float:
+        """Return the cost of the chance given to classes that some pixels are known not to have."""
+        if not self.recipe.absent:
+            return 0.0
+        classes = self.training.card.classes
+        allowed = [number for number, name in enumerate(classes) if name not in self.recipe.absent]
+        return -(logs[:, allowed].logsumexp(1) * partial).mean()
 
     def validate(self, network: Any, device: torch.device) -> dict[str, float]:
         run, pictures = TorchRuntime(network, [device]), self.validation
-        tallies = [
-            tally_mask(pictures, picture, predict_mask(pictures, picture, run))
-            for picture in pictures.pictures
-        ]
+
+        def tally(picture: Picture) -> tuple[np.ndarray, np.ndarray]:
+            return tally_mask(pictures, picture, predict_mask(pictures, picture, run))
+
+        # On a GPU, the tiles of several pictures fill a batch together.
+        tallies = list(in_threads(tally, pictures.pictures, 1 if device.type == "cpu" else 8))
         matrix, buildings = (np.sum(column, axis=0) for column in zip(*tallies, strict=True))
         overall = metrics.summary(matrix, background=True)
         dice = overall["mean_dice_without_background"]

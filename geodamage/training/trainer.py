@@ -6,15 +6,15 @@ import dataclasses
 import hashlib
 import logging
 import math
+import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from .. import __version__
-from ..datasets.labelled_chips import Chips
+from ..datasets.labelled_chips import OBSCURED, Chips
 from ..datasets.labelled_images import Pictures
 from ..datasets.samples import Sample, check_labels
 from ..datasets.splits import limited, with_validation
@@ -23,17 +23,19 @@ from ..files import new_file
 from ..footprints import task as footprint_task
 from ..networks import Card, Model, load_model
 from ..networks.architectures import build
-from ..networks.devices import TorchRuntime
 from ..networks.modelfile import serialize
 from ..palette import GRADE_COLOURS, GRADES, class_colours
 from .classification import Classification
-from .loop import best_epoch, fit
+from .loop import Task, best_epoch, fit
 from .recipes import Recipe
 from .segmentation import Segmentation
+from .token_cache import TokenCache
+from .token_classification import TokenClassification
 
 __all__ = ["checkpoint_of", "save_trained", "train_model"]
 
 log = logging.getLogger(__name__)
+History = list[dict[str, float]]
 
 
 def _card(recipe: Recipe, samples: Sequence[Sample]) -> Card:
@@ -96,13 +98,19 @@ def _start(recipe: Recipe, card: Card) -> torch.nn.Module:
     if not recipe.start_from:
         return build(card, pretrained=True)
     earlier = load_model(recipe.start_from)
-    if (earlier.card.network, earlier.card.classes) != (card.network, card.classes):
+    same_network = earlier.card.network.items() <= card.network.items()
+    if not same_network or earlier.card.classes != card.classes:
         raise ModelError(
             f"{earlier.path} has another network or classes than the recipe; "
             "start from one that matches."
         )
     card.training["places"] = earlier.card.training.get("places", [])
-    return earlier.network()
+    if earlier.card.network == card.network:
+        return earlier.network()
+    # The recipe adds a part, such as a second encoder, which starts from its pretrained weights.
+    network = build(card, pretrained=True)
+    network.load_state_dict(earlier.network().state_dict(), strict=False)
+    return network
 
 
 def _with_intact(samples: Sequence[Sample], intact: str) -> list[Sample]:
@@ -118,6 +126,16 @@ def _with_intact(samples: Sequence[Sample], intact: str) -> list[Sample]:
         if bare(s)
         else s
         for s in samples
+    ]
+
+
+def _with_cloud(samples: Sequence[Sample], recipe: Recipe) -> list[Sample]:
+    """Call the unlabelled buildings of the recipe's `cloudy` images obscured."""
+    return [
+        dataclasses.replace(sample, labels=[label or OBSCURED for label in sample.labels])
+        if recipe.obscured and sample.image.name.startswith(tuple(recipe.cloudy))
+        else sample
+        for sample in samples
     ]
 
 
@@ -152,6 +170,9 @@ def train_model(
     card = _card(recipe, samples)
     if recipe.intact:
         samples = _with_intact(samples, card.classes[0])
+    if recipe.absent:
+        samples = [dataclasses.replace(s, located=s.mask is not None) for s in samples]
+        tests = [sample for sample in tests if sample.mask]
     samples = with_validation(samples, recipe.validation)
     if recipe.limit:
         samples, tests = limited(samples, recipe.limit), limited(tests, recipe.limit)
@@ -159,52 +180,97 @@ def train_model(
     if recipe.task != footprint_task.NAME:
         check_labels(tests, card.classes)
     (Chips if recipe.kind == "classify" else Pictures)(tests, card, workers)
-    parts = [[sample for sample in samples if sample.split == split] for split in ("train", "val")]
-    task: Classification | Segmentation
-    if recipe.kind == "classify":
-        task = Classification(
-            Chips(parts[0], card, workers), Chips(parts[1], card, workers), recipe
-        )
-        card.bases = task.training.bases
-        if not task.validation.examples:
-            raise DatasetError(
-                "The validation places have no labels; label more, or pass --set validation=0.3."
-            )
-    else:
-        task = Segmentation(
-            Pictures(parts[0], card, workers, recipe.align_labels),
-            Pictures(parts[1], card, workers),
-            recipe,
-        )
-    if np.count_nonzero(task.counts) < 2:
-        raise DatasetError(
-            f"The training data around {parts[0][0].image} has one class only; "
-            "add examples of another."
-        )
-    log.info("Training on %d images, validating on %d, on %s.", *map(len, parts), device)
-    torch.manual_seed(recipe.seed)
-    checkpoint = checkpoint_of(path)
-    history: list[dict[str, Any]] = []
-    network: torch.nn.Module
-    if isinstance(task, Classification) and card.network.get("architecture") == "pca-knn":
-        from .neighbours import fit_neighbours
-
-        network = fit_neighbours(task.training, card)
-    else:
-        network = _start(recipe, card)
-        history = fit(
-            network, task, recipe, device, workers, checkpoint, _fingerprint(recipe, samples)
-        )
-        if isinstance(task, Classification):
-            task.make_cautious(network)
-    if isinstance(task, Classification):
-        card.temperature = task.temperatures(TorchRuntime(network, [device]))
-        card.familiar = task.training.familiar()
-    card.training["places"] = sorted(
-        {*card.training.get("places", ()), *(s.place for s in samples)}
+    training = _with_cloud([sample for sample in samples if sample.split == "train"], recipe)
+    validation = [sample for sample in samples if sample.split == "val"]
+    log.info(
+        "Training on %d images, validating on %d, on %s.", len(training), len(validation), device
     )
-    card.training["class_counts"] = [int(count) for count in task.counts]
+    if recipe.kind == "classify" and not any(any(sample.labels) for sample in validation):
+        raise DatasetError(
+            "The validation places have no labels; label more, or pass --set validation=0.3."
+        )
+    torch.manual_seed(recipe.seed)
+    run = _Run(recipe, card, training, validation, path, device, workers)
+    architecture = card.network.get("architecture")
+    if architecture == "token-grader":
+        network, history = run.frozen_classifier()
+    elif recipe.kind == "classify":
+        network, history = run.classifier()
+    else:
+        network, history = run.segmenter()
+    places = {*card.training.get("places", ()), *(sample.place for sample in samples)}
+    card.training["places"] = sorted(places)
     return save_trained(card, network, recipe, history, path, finish)
+
+
+@dataclasses.dataclass
+class _Run:
+    """Trains one network. Each public method returns the network and its history."""
+
+    recipe: Recipe
+    card: Card
+    training: list[Sample]
+    validation: list[Sample]
+    path: Path
+    device: torch.device
+    workers: int
+
+    def _count_classes(self, counts: np.ndarray) -> None:
+        if np.count_nonzero(counts) < 2:
+            raise DatasetError(
+                f"The training data around {self.training[0].image} has one class only; "
+                "add examples of another."
+            )
+        self.card.training["class_counts"] = [int(count) for count in counts]
+
+    def _fit(self, network: torch.nn.Module, task: Task) -> History:
+        key = _fingerprint(self.recipe, [*self.training, *self.validation])
+        checkpoint = checkpoint_of(self.path)
+        return fit(network, task, self.recipe, self.device, self.workers, checkpoint, key)
+
+    def segmenter(self) -> tuple[torch.nn.Module, History]:
+        card, recipe = self.card, self.recipe
+        training = Pictures(self.training, card, self.workers, recipe.align_labels, recipe.absent)
+        task = Segmentation(training, Pictures(self.validation, card, self.workers), recipe)
+        self._count_classes(task.counts)
+        network = _start(recipe, card)
+        return network, self._fit(network, task)
+
+    def classifier(self) -> tuple[torch.nn.Module, History]:
+        card = self.card
+        training = Chips(self.training, card, self.workers)
+        task = Classification(training, Chips(self.validation, card, self.workers), self.recipe)
+        card.bases = training.bases
+        self._count_classes(task.counts)
+        network: torch.nn.Module
+        if card.network.get("architecture") == "pca-knn":
+            from .neighbours import fit_neighbours  # scikit-learn is slow to import
+
+            network, history = fit_neighbours(training, card), []
+        else:
+            network = _start(self.recipe, card)
+            history = self._fit(network, task)
+        task.finish(network, self.device)
+        return network, history
+
+    def frozen_classifier(self) -> tuple[torch.nn.Module, History]:
+        card, recipe = self.card, self.recipe
+        labelled = [s for s in (*self.training, *self.validation) if any(s.labels)]
+        if not all(sample.pre for sample in labelled) and "post" in card.bases:
+            card.bases = ["post"]
+        labels = [label for sample in self.training for label in sample.labels]
+        self._count_classes(np.array([labels.count(name) for name in card.classes]))
+        network = _start(recipe, card).to(self.device).eval()
+        own_folder = self.path.with_name(f"{self.path.name}.features")
+        cache = TokenCache(Path(recipe.cache or own_folder), network, card, recipe, self.device)
+        task = TokenClassification(self.training, self.validation, cache)
+        if not recipe.start_from:
+            task.prepare(network)
+        history = self._fit(network, task)
+        task.finish(network.eval(), self.device)
+        del task  # Windows cannot remove a file that is mapped into memory.
+        shutil.rmtree(own_folder, ignore_errors=True)
+        return network, history
 
 
 def checkpoint_of(path: Path) -> Path:
@@ -221,7 +287,7 @@ def save_trained(
 ) -> Model:
     card.training |= {
         "version": __version__,
-        "recipe": dataclasses.asdict(recipe),
+        "recipe": dataclasses.asdict(dataclasses.replace(recipe, cache="")),
         "history": history,
         "best_epoch": best_epoch(recipe, history) if history else None,
     }
