@@ -23,6 +23,7 @@ from . import (
     review,
     spread,
     train,
+    update,
 )
 
 __all__ = ["cli", "main"]
@@ -51,6 +52,7 @@ for _module in (
     review,
     spread,
     train,
+    update,
 ):
     cli.add_command(_module.command)
 
@@ -67,13 +69,8 @@ def main(arguments: list[str] | None = None) -> None:
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
     except click.UsageError as error:
-        _fail(
-            (
-                f"{error.format_message()} See "
-                f"{error.ctx.command_path if error.ctx else 'geodamage'} --help."
-            ),
-            2,
-        )
+        command = error.ctx.command_path if error.ctx else "geodamage"
+        _fail(f"{error.format_message()} See {command} --help.", 2)
     except (GeodamageError, OSError) as error:
         log.debug("The error arose here:", exc_info=True)
         _fail(str(error), 1)
@@ -81,7 +78,9 @@ def main(arguments: list[str] | None = None) -> None:
         _fail("Out of memory; use fewer --workers or a smaller --tile.", 1)
     except click.Abort:
         _fail(
-            "Interrupted. No output is half written, and infer and train resume if run again.", 130
+            "Interrupted. No output is half written. If you run infer, update or train again, it "
+            "goes on from where it stopped.",
+            130,
         )
 
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .api.segment import segment
     from .api.spread import spread
     from .api.train import train
+    from .api.update import update
     from .api.web_map import web_map
     from .networks import load_model
 
@@ -54,6 +55,7 @@ __all__ = [
     "segment",
     "spread",
     "train",
+    "update",
     "web_map",
 ]
 
@@ -70,6 +72,7 @@ _HOMES = {
     "segment": "api.segment",
     "spread": "api.spread",
     "train": "api.train",
+    "update": "api.update",
     "web_map": "api.web_map",
 }
 

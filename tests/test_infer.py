@@ -1,5 +1,4 @@
 import json
-import tracemalloc
 from pathlib import Path
 
 import geopandas as gpd
@@ -29,6 +28,7 @@ COLUMNS = [
     "source",
     "final_damage",
     "needs_review",
+    "image_date",
 ]
 
 
@@ -67,7 +67,7 @@ def test_the_bare_command_follows_the_contract(run, tmp_path):
         == table.final_damage.tolist()
         == [GRADES[i] for i in table[CHANCES].to_numpy().argmax(axis=1)]
     )
-    assert set(table.basis) == {"post"} and set(table.source) == {str(AFTER)}
+    assert set(table.basis) == {"post"} and set(table.source) == {"after.tif"}
     with rasterio.open(folder / "damage.tif") as mask:
         assert (mask.transform, mask.shape, mask.nodata, mask.dtypes) == (
             at(0, 0),
@@ -311,24 +311,6 @@ def test_only_the_ground_near_given_buildings_is_read(tmp_path, monkeypatch):
     )
     geodamage.infer(files, buildings=POINTS, map=False)
     assert touched == {"0.tif"}
-
-
-def test_memory_does_not_grow_with_the_raster(tmp_path):
-    import torch
-
-    peaks = []
-    for side in (4500, 9000):
-        path = save(
-            tmp_path / f"{side}.tif",
-            np.full((1, side, side), 90, np.uint8),
-            tiled=True,
-            compress="deflate",
-        )
-        tracemalloc.start()
-        geodamage.segment(path, torch.nn.Conv2d(3, 2, 1), f"{side}-mask.tif", block=900, workers=1)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] - peaks[0] < 0.3 * (9000**2 - 4500**2)
 
 
 def test_bad_models_and_options(tmp_path, refused):

@@ -1,10 +1,14 @@
-"""`reviews.gpkg`: people's verdicts as points, apart from the model's, matched by location."""
+"""`reviews.gpkg`: people's verdicts, as points, kept apart from the model's grades."""
 
 from __future__ import annotations
 
 import datetime as dt
+import sqlite3
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import geopandas as gpd
 import numpy as np
@@ -13,47 +17,47 @@ import pyogrio
 import shapely
 
 from ..errors import LayerError, OutputError
-from ..files import new_file, writing
-from ..formats.geopackage import database, write_layer
+from ..files import new_file
+from ..formats.geopackage import add_columns, insert_rows, read_rows, write_layer
 from ..formats.styles import outline_style, qml, reviews_style
-from ..geodesy import to_metres
-from ..layers import in_crs, lacks_geometry, usable
+from ..geodesy import reproject
 from ..layers.scales import convert
-from ..palette import GRADES, UNSURE, VERDICTS
+from ..palette import VERDICTS
 from ..versions import require_readable
 
-__all__ = ["Reviews", "Verdicts", "match"]
+__all__ = ["Reviews", "as_verdicts", "now"]
 
-FORMAT = 1
-_NEAR_OUTLINE_M, _NEAR_POINT_M = 3.0, 8.0
+FORMAT = 2
 _COLUMNS = {
-    "verdict": "string",
-    "building_id": "Int64",
-    "sample": "boolean",
-    "added": "boolean",
-    "reviewed_at": "string",
+    "reviews": {
+        "verdict": "string",
+        "building_id": "Int64",
+        "sample": "boolean",
+        "added": "boolean",
+        "reviewed_at": "string",
+        "reviewer": "string",
+        "run": "Int64",
+        "model_damage": "string",
+        "saved_for": "string",
+    },
+    "checked_cells": {"reviewed_at": "string", "reviewer": "string"},
 }
 
 
-@dataclass
-class Verdicts:
-    """Reviews as they fall on a run's buildings."""
-
-    verdict: pd.Series
-    """For each building the latest verdict, or null."""
-    sampled: np.ndarray
-    """For each building, whether its verdict came from the random sample."""
-    added: gpd.GeoDataFrame
-    """Graded reviews that fall on no building: the ones that were missed."""
+def now() -> str:
+    return dt.datetime.now(dt.UTC).isoformat(timespec="seconds")
 
 
 def as_verdicts(values: pd.Series, where: str) -> pd.Series:
     """Return typed verdicts in our spelling, whichever damage scale they were typed on."""
-    names = {}
+    names: dict[Any, str | None] = {}
     for text in values.dropna().unique():
         plain = str(text).strip().lower().replace(" ", "-").replace("_", "-")
+        if not plain or plain in VERDICTS:
+            names[text] = plain or None
+            continue
         try:
-            names[text] = plain if plain in VERDICTS else convert([str(text).strip()], "joint")[0]
+            names[text] = convert([str(text).strip()], "joint")[0]
         except LayerError:
             raise LayerError(
                 f"{where} has the verdict {text!r}; change it to one of: {', '.join(VERDICTS)}."
@@ -61,130 +65,97 @@ def as_verdicts(values: pd.Series, where: str) -> pd.Series:
     return values.map(names).astype("string")
 
 
+def _no_rows(layer: str) -> pd.DataFrame:
+    return pd.DataFrame({name: pd.Series(dtype=kind) for name, kind in _COLUMNS[layer].items()})
+
+
 @dataclass(frozen=True)
 class Reviews:
-    """The file. Every change is one transaction, so a crash loses nothing that was acknowledged."""
+    """The file. No run replaces it, and tables that others put in it are left alone.
+
+    A verdict belongs to its `building_id` while its `saved_for` holds: that names the assessment
+    and the place at which the point was saved. A point that was drawn, moved or copied in a GIS,
+    or that comes from format 1 or from another folder, belongs to the building under it.
+    """
 
     path: Path
     crs: str | None
     """The assessment's CRS, in which geometries come and go. The file keeps its first one."""
+    uid: str
+    """The assessment's own name, which no other has."""
 
     def create(self) -> None:
         if self.path.exists():
             return
-        metadata = {"layer_metadata": {"geodamage_format": str(FORMAT)}}
         with new_file(self.path) as draft:
             write_layer(
                 draft,
                 "reviews",
-                self._frame([], {}),
+                self._empty("reviews"),
                 qml(reviews_style()),
                 geometry_type="Point",
-                **metadata,
+                layer_metadata={"geodamage_format": str(FORMAT)},
             )
-            cells = self._frame([], {})[["reviewed_at", "geometry"]]
-            write_layer(
-                draft,
-                "checked_cells",
-                cells,
-                qml(outline_style("#ffffff")),
-                geometry_type="Polygon",
-            )
+            style = qml(outline_style("#ffffff"))
+            cells = self._empty("checked_cells")
+            write_layer(draft, "checked_cells", cells, style, geometry_type="Polygon")
 
-    def _frame(
-        self, geometries: list[shapely.Geometry], values: dict[str, object]
-    ) -> gpd.GeoDataFrame:
-        values = {"reviewed_at": dt.datetime.now(dt.UTC).isoformat(timespec="seconds"), **values}
-        columns = {
-            name: pd.Series(values.get(name), range(len(geometries)), dtype)
-            for name, dtype in _COLUMNS.items()
-        }
-        return gpd.GeoDataFrame(columns, geometry=gpd.GeoSeries(geometries, crs=self.crs))
+    def _empty(self, layer: str) -> gpd.GeoDataFrame:
+        return gpd.GeoDataFrame(_no_rows(layer), geometry=gpd.GeoSeries([], crs=self.crs))
 
-    def _append(self, layer: str, frame: gpd.GeoDataFrame) -> int:
-        self.create()
-        stored = pyogrio.read_info(self.path, layer)["crs"]
-        with writing(self.path):
-            write_layer(self.path, layer, frame.to_crs(stored) if self.crs else frame, append=True)
-        with database(self.path) as connection:
-            return int(connection.execute(f"SELECT max(fid) FROM {layer}").fetchone()[0])
-
-    def add(self, places: list[shapely.Geometry], **values: object) -> int:
-        """Save verdicts at the given buildings or points, and return the last one's row number."""
-        return self._append(
-            "reviews",
-            self._frame(list(shapely.point_on_surface(usable(np.array(places, object)))), values),
-        )
-
-    def add_cell(self, cell: shapely.Polygon) -> int:
-        """Record that a cell of the random sample was searched for missed buildings."""
-        return self._append("checked_cells", self._frame([cell], {})[["reviewed_at", "geometry"]])
-
-    def remove(self, layer: str, row: int) -> None:
-        with database(self.path) as connection:
-            connection.execute(f"DELETE FROM {layer} WHERE fid = ?", (row,))
-
-    def read(self, layer: str = "reviews") -> gpd.GeoDataFrame:
-        """Return a layer in the assessment's CRS, oldest row first."""
+    @cached_property
+    def stored_crs(self) -> str | None:
+        """The CRS of the file itself."""
         if not self.path.exists():
-            return self._frame([], {})
+            return self.crs
         try:
-            version = (pyogrio.read_info(self.path, "reviews")["layer_metadata"] or {}).get(
-                "geodamage_format", FORMAT
-            )
-            frame = pyogrio.read_dataframe(self.path, layer=layer, fid_as_index=True).sort_index()
+            facts = pyogrio.read_info(self.path, "reviews")
         except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError):
             raise OutputError(
                 f"{self.path} cannot be read as reviews; restore it or move it away."
             ) from None
+        version = (facts["layer_metadata"] or {}).get("geodamage_format", FORMAT)
         require_readable(self.path, int(version), FORMAT, OutputError)
-        if frame.empty:
-            return self._frame([], {})
-        frame = frame.set_geometry(
-            gpd.GeoSeries(in_crs(frame, str(self.path), self.crs), frame.index, self.crs)
-        )
+        return facts["crs"] if self.crs else None
+
+    def _places(self, points: np.ndarray) -> list[str]:
+        xy = zip(shapely.get_x(points).tolist(), shapely.get_y(points).tolist(), strict=True)
+        return [f"{self.uid} {x:.7f} {y:.7f}" for x, y in xy]
+
+    def read(self, layer: str = "reviews") -> gpd.GeoDataFrame:
+        """Return a layer in the assessment's CRS, oldest row first, indexed by row number.
+
+        Verdicts gain the column `place`, which is what their `saved_for` would be today.
+        """
+        stored_crs = self.stored_crs
+        frame = read_rows(self.path, layer) if self.path.exists() else self._empty(layer)
+        shapes = frame.geometry.to_numpy()
+        table = pd.DataFrame(frame).reindex(columns=list(_COLUMNS[layer])).astype(_COLUMNS[layer])
+        moved = shapely.transform(shapes, lambda xy: reproject(xy, stored_crs, self.crs))
+        frame = gpd.GeoDataFrame(table, geometry=gpd.GeoSeries(moved, table.index, self.crs))
+        if layer != "reviews":
+            return frame[frame.geometry.notna()]
+        frame["verdict"] = as_verdicts(frame["verdict"], str(self.path))
+        frame[["sample", "added"]] = frame[["sample", "added"]].fillna(False).astype(bool)
+        frame["place"] = pd.Series(self._places(shapes), frame.index, "string")
+        return frame[frame["verdict"].notna()]
+
+    def upgrade(self, connection: sqlite3.Connection) -> None:
+        """Give a file of format 1 the columns that it lacks."""
+        for layer in _COLUMNS:
+            add_columns(connection, layer, _no_rows(layer))
+
+    def append(
+        self,
+        connection: sqlite3.Connection,
+        layer: str,
+        rows: Sequence[Mapping[str, Any]],
+        shapes: np.ndarray,
+    ) -> list[int]:
+        """Add rows, with shapes in the assessment's CRS, and return their numbers."""
+        stored = shapely.transform(shapes, lambda xy: reproject(xy, self.crs, self.stored_crs))
+        rows = [{"reviewed_at": now(), **row} for row in rows]
         if layer == "reviews":
-            frame["verdict"] = as_verdicts(frame["verdict"], str(self.path))
-            frame[["sample", "added"]] = (
-                frame[["sample", "added"]].astype("boolean").fillna(False).astype(bool)
-            )
-            frame = frame[frame["verdict"].notna()]
-        return frame[~lacks_geometry(frame)]
-
-
-def match(
-    reviews: gpd.GeoDataFrame, buildings: gpd.GeoDataFrame, crs: str | None, unit: float | None
-) -> Verdicts:
-    """Give each review to the building that it lies on or just beside. The latest one holds."""
-    verdict, sampled = pd.Series(None, buildings.index, "string"), np.zeros(len(buildings), bool)
-    if reviews.empty:
-        return Verdicts(verdict, sampled, reviews)
-    places, shapes = to_metres(
-        [reviews.geometry.to_numpy(), usable(buildings.geometry.to_numpy())], crs, unit
-    )
-    review, building = shapely.STRtree(shapes).query(places, "dwithin", _NEAR_POINT_M)
-    distance = shapely.distance(places[review], shapes[building])
-    limit = np.where(shapely.area(shapes[building]) > 0, _NEAR_OUTLINE_M, _NEAR_POINT_M)
-    # Someone who added a building could see that its neighbours were not it.
-    near = distance <= np.where(reviews["added"].to_numpy(bool)[review], 0.01, limit)
-    other = (
-        reviews["building_id"].to_numpy(float, na_value=np.nan)[review]
-        != buildings["building_id"].to_numpy()[building]
-    )
-    pairs = pd.DataFrame(
-        {"review": review, "distance": distance.round(2), "other": other, "building": building}
-    )[near]
-    pairs = pairs.sort_values(["review", "distance", "other"]).drop_duplicates("review")
-    latest = pairs.drop_duplicates("building", keep="last")
-    verdict.iloc[latest["building"]] = reviews["verdict"].to_numpy()[latest["review"]]
-    sampled[latest["building"]] = reviews["sample"].to_numpy(bool)[latest["review"]]
-    loose = reviews.drop(reviews.index[pairs["review"]])
-    loose = loose[~loose.geometry.duplicated(keep="last")]
-    return Verdicts(verdict, sampled, loose[loose["verdict"].isin(GRADES)])
-
-
-def final_grades(buildings: pd.DataFrame, verdict: pd.Series) -> pd.Series:
-    """Return a person's verdict where there is one, and else the model's grade."""
-    return verdict.mask((verdict == UNSURE).fillna(False)).fillna(
-        buildings["damage"].astype("string")
-    )
+            places = self._places(stored)
+            rows = [{**row, "saved_for": place} for row, place in zip(rows, places, strict=True)]
+        return insert_rows(connection, layer, rows, list(stored))

@@ -18,8 +18,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..errors import GeodamageError, ImageryError, OutputError
+from ..errors import GeodamageError, OutputError
 from ..files import refuse_existing, writing
+from ..imagery import ReadError
 from ..imagery.handles import close_datasets
 
 __all__ = ["Draft", "check_folder", "draft_folder", "recover"]
@@ -136,7 +137,7 @@ def draft_folder(output: Path, names: Iterable[str], overwrite: bool) -> Iterato
                     # After a failed read or write the same job goes on. Any other bad input is put
                     # right by changing the job, which leaves nothing to resume.
                     has_blocks = any(path.is_file() for path in draft.scratch.rglob("*"))
-                    resumable = has_blocks and isinstance(error, ImageryError | OutputError)
+                    resumable = has_blocks and isinstance(error, ReadError | OutputError)
                     raise
                 finally:
                     if not (work / "swapping").exists():

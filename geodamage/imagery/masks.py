@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import tempfile
 import threading
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,13 +13,16 @@ import numpy as np
 import shapely
 from affine import Affine
 from isal import isal_zlib as zlib
-from rasterio.features import rasterize
+from rasterio.features import rasterize, shapes
 
 from ..box import Box
 from ..grid import Grid
 from ..networks import tiling
+from .source import Source
 
-__all__ = ["Mask", "inside", "paint"]
+__all__ = ["Mask", "cells_under", "inside", "paint", "traced"]
+
+_TRACED_SIDE = 2048
 
 
 class Mask:
@@ -78,9 +82,38 @@ def paint(
     here = buildings.query(shapely.box(*cell.bounds))
     here = here[np.lexsort((here, -shapely.area(buildings.geometries[here])))]
     if len(here):
-        shapes = zip(_as_json(buildings.geometries[here]), values[here].tolist(), strict=True)
-        rasterize(shapes, out=canvas, transform=Affine.translation(cell.col, cell.row))
+        burnt = zip(_as_json(buildings.geometries[here]), values[here].tolist(), strict=True)
+        rasterize(burnt, out=canvas, transform=Affine.translation(cell.col, cell.row))
     return canvas
+
+
+def cells_under(extents: np.ndarray, grid: Grid, size: int) -> list[Box]:
+    """Return the squares of a lattice that some extents, in a grid's pixels, may touch."""
+    boxes = (Box.around(*extent.bounds) for extent in extents if not extent.is_empty)
+    cells = {cell for box in boxes for cell in box.clipped(grid.box).cells(size)}
+    return sorted(cells, key=lambda cell: (cell.row, cell.col))
+
+
+def traced(
+    mask: Source, extents: np.ndarray, classes: Sequence[int] | None, step: int = 1
+) -> np.ndarray:
+    """Return polygons, in a mask's pixels, around some classes or else around all but nodata.
+
+    Only the ground under `extents` is read, at every `step`-th pixel.
+    """
+    whole, cut = [], []
+    for cell in cells_under(extents, mask.grid, _TRACED_SIDE * step):
+        page = cell.clipped(mask.grid.box)
+        height, width = -(-page.height // step), -(-page.width // step)
+        values, valid = mask.read_tagged(page, (height, width))
+        chosen = valid if classes is None else np.isin(values[0], classes)
+        scale = Affine.scale(page.width / width, page.height / height)
+        transform = Affine.translation(page.col, page.row) @ scale
+        inner = shapely.box(*page.grown(-1).bounds)
+        for outline, _ in shapes(chosen.astype(np.uint8), chosen, transform=transform):
+            polygon = shapely.make_valid(shapely.geometry.shape(outline), method="structure")
+            (whole if inner.contains(polygon) else cut).append(polygon)
+    return np.asarray(shapely.get_parts([*whole, shapely.union_all(cut, grid_size=0.01)]))
 
 
 def _as_json(geometries: np.ndarray) -> list[dict[str, object]]:

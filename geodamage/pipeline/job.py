@@ -1,67 +1,45 @@
-"""One assessment: segment, merge across seams, align, grade and write."""
+"""The stages that turn imagery into graded buildings: segment, merge across seams, align, grade."""
 
 from __future__ import annotations
 
-import dataclasses
-import datetime as dt
-from collections.abc import Iterator
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from importlib.metadata import version
-from pathlib import Path
-from typing import Literal
 
-import geopandas as gpd
 import numpy as np
-import rasterio
+import pandas as pd
 import shapely
 
-from .. import __version__
-from ..assessment.record import (
-    InputFile,
-    Inputs,
-    MaskSummary,
-    ModelUsed,
-    Parameters,
-    RunRecord,
-    StoredGrid,
-)
+from ..assessment.features import Features
+from ..assessment.record import ModelUsed
 from ..box import Box
 from ..errors import ImageryError, ModelError
 from ..footprints import task as footprint_task
 from ..footprints.detection import SizeFilter, find_buildings
-from ..formats.cog import Legend
-from ..geodesy import crs_name
 from ..grading import doubt
 from ..grading.classifier import ClassifyJob, from_classifier
 from ..grading.findings import Findings
 from ..grading.mask_votes import from_mask
+from ..grid import Grid
 from ..imagery import ImageryOptions, Scene, View, windows
 from ..imagery.masks import Mask
 from ..imagery.model_view import view_for
 from ..imagery.pairs import check_pre
-from ..layers import in_crs, require_overlap, usable
+from ..layers import usable
 from ..networks import Model, load_model
 from ..networks.runtime import runtime_for
-from ..palette import NOT_ASSESSED, NOT_ASSESSED_COLOUR
 from ..runner import Runner
-from .mask_files import Canvas, mask_summary
+from .mask_files import Ground
 from .segmentation import SegmentJob, Tiles, run_segmentation
 from .survey import Models
-from .table import Buildings, building_table
+from .table import Buildings, graded_rows
 
-__all__ = ["Job", "NamedLayer", "Settings"]
+__all__ = ["BEYOND_EDGE_PX", "Graded", "Job", "Settings"]
 
+BEYOND_EDGE_PX = 128
+"""How far past the imagery's edge other imagery is searched, to see the buildings there whole."""
 _BEYOND_AOI_M = 250
-_BEYOND_EDGE_PX = 128
-_OUTLINE_LEGEND = Legend(["no building", "building"], ["#000000", "#ffffff"])
-
-
-@dataclass(frozen=True)
-class NamedLayer:
-    name: str
-    frame: gpd.GeoDataFrame
 
 
 @dataclass(frozen=True)
@@ -73,28 +51,42 @@ class Settings:
     imagery: ImageryOptions
 
 
+@dataclass
+class Graded:
+    """What the models found, with a row for each building."""
+
+    table: pd.DataFrame
+    shifts: np.ndarray
+    features: Features | None
+    is_real: np.ndarray
+    """False where a model is sure that no building stands or stood."""
+    unfamiliar: list[str]
+
+
 class Job:
-    """A scene with its models and layers. Making one checks them all; `run` does the work."""
+    """Imagery with its models. Making one checks that they fit each other."""
 
     def __init__(
         self,
         post: Scene,
         pre: Scene | None,
         models: Models,
-        buildings: NamedLayer | None,
-        aoi: NamedLayer | None,
+        aoi: shapely.Geometry | None,
         settings: Settings,
-        has_scale: bool = True,
+        grids: Mapping[str, Grid] | None = None,
     ) -> None:
-        self.post, self.pre, self.models, self.settings, self.has_scale = (
-            post,
-            pre,
-            models,
-            settings,
-            has_scale,
-        )
-        self.layer, self.aoi_layer = buildings, aoi
-        self.views = {task: view_for(post, model) for task, model in models.by_task.items()}
+        """`grids` has each task's grid, if it is not the imagery's own. `aoi` is in their CRS."""
+        self.post = post
+        self.pre = pre
+        self.models = models
+        self.aoi = aoi
+        self.settings = settings
+        self.views = {
+            task: view_for(post, model, grids[task] if grids else None)
+            for task, model in models.by_task.items()
+        }
+        self.lead_view = self.views[models.lead.card.task]
+        self.grid = self.lead_view.grid if grids else post.grid
         for model in models.of_kind("classify"):
             if pre is None and "post" not in model.card.bases:
                 raise ModelError(
@@ -103,44 +95,54 @@ class Job:
         if pre is not None:
             check_pre(post, pre)
             view_for(pre, models.lead)
-        self.crs, whole = post.grid.crs, post.on(post.grid)
-        for layer in filter(None, (buildings, aoi)):
-            require_overlap(layer.frame, layer.name, post.grid, whole.reaches)
-        self.aoi = shapely.union_all(usable(in_crs(aoi.frame, aoi.name, self.crs))) if aoi else None
-        if aoi and not shapely.area(self.aoi) > 0:
-            raise ImageryError(f"--aoi {aoi.name} encloses no ground; give a layer of polygons.")
+        self.masks: dict[str, Mask] = {}
 
     @property
-    def mask_names(self) -> list[str]:
-        return [
-            f"{task}.tif"
-            for task in dict.fromkeys(
-                [*([footprint_task.NAME] if self.models.outliner else []), *self.views]
-            )
-        ]
+    def mask_tasks(self) -> list[str]:
+        outlines = [footprint_task.NAME] if self.models.outliner else []
+        return list(dict.fromkeys([*outlines, *self.views]))
+
+    @property
+    def outlines_both_dates(self) -> bool:
+        return self.pre is not None and footprint_task.NAME in self.views
 
     def _pixels(self, view: View, shapes: np.ndarray) -> np.ndarray:
-        return view.grid.to_pixels(shapes, self.crs)
+        return view.grid.to_pixels(shapes, self.grid.crs)
 
     def _region(self, view: View, margin: float = 0) -> shapely.Geometry | None:
         if self.aoi is None:
             return None
-        return shapely.make_valid(self._pixels(view, np.array([self.aoi]))[0]).buffer(
-            margin / view.grid.gsd
-        )
+        region = shapely.make_valid(self._pixels(view, np.array([self.aoi]))[0])
+        return region.buffer(margin / view.grid.gsd)
+
+    def in_aoi(self, shapes: np.ndarray) -> np.ndarray:
+        if self.aoi is None:
+            return np.ones(len(shapes), bool)
+        shapely.prepare(self.aoi)
+        return np.asarray(shapely.intersects(self.aoi, shapely.point_on_surface(shapes)))
 
     def _segment(self, runner: Runner, label: str, model: Model, view: View) -> Mask:
-        tiles, device = self.settings.tiles, self.settings.device
-        decide = footprint_task.decider(model.card)
-        plan = tiles.plan(view.grid, model.card.tile, runner.workers)
+        device = self.settings.device
         job = SegmentJob(
             view,
-            plan,
+            self.settings.tiles.plan(view.grid, model.card.tile, runner.workers, device),
             partial(runtime_for, model, device),
-            decide,
+            footprint_task.decider(model.card),
             self._region(view, _BEYOND_AOI_M),
         )
         return run_segmentation(runner, label, job, (model.sha256, device))
+
+    def segment(self, runner: Runner, stack: ExitStack) -> None:
+        """Run each segmentation model. Its mask lasts as long as the `stack`."""
+        for model in self.models.of_kind("segment"):
+            task = model.card.task
+            mask = self._segment(runner, task, model, self.views[task])
+            self.masks[task] = stack.enter_context(closing(mask))
+            if not mask.cells(2**20):
+                where = "" if self.aoi is None else " in --aoi"
+                raise ImageryError(
+                    f"{self.post.name} is all nodata or blank{where}; check the download."
+                )
 
     def _earlier_mask(self, runner: Runner, model: Model) -> Mask | None:
         """Segment the earlier image a little past the later one, to see edge buildings whole."""
@@ -148,186 +150,100 @@ class Job:
             return None
         grid = self.views[footprint_task.NAME].grid
         extent = Box.around(*shapely.total_bounds(view_for(self.pre, model, grid).outlines))
-        frame = grid.window(extent.clipped(grid.box.grown(_BEYOND_EDGE_PX)))
+        frame = grid.window(extent.clipped(grid.box.grown(BEYOND_EDGE_PX)))
         return self._segment(runner, "footprints before", model, view_for(self.pre, model, frame))
 
-    def _buildings(self, runner: Runner, masks: dict[str, Mask], stack: ExitStack) -> Buildings:
+    def detect(self, runner: Runner) -> Buildings:
+        """Trace the buildings in the masks of one or both dates."""
         model = self.models.outliner
-        if model is None:
-            assert self.layer is not None
-            geometry = in_crs(self.layer.frame, self.layer.name, self.crs)
-            shapes = usable(geometry)
-            return Buildings(
-                geometry, shapes, self._in_aoi(shapes), np.ones(len(shapes), bool), self.layer.frame
+        assert model is not None
+        view, mask = self.views[model.card.task], self.masks[model.card.task]
+        with ExitStack() as stack:
+            earlier = self._earlier_mask(runner, model)
+            if earlier:
+                stack.enter_context(closing(earlier))
+            outlines, later_only = find_buildings(
+                mask, earlier, model.card, self.settings.size, runner.workers
             )
-        view, earlier = self.views[model.card.task], self._earlier_mask(runner, model)
-        if earlier:
-            stack.enter_context(closing(earlier))
-        outlines, later_only = find_buildings(
-            masks[model.card.task], earlier, model.card, self.settings.size, runner.workers
-        )
-        shapes = shapely.transform(outlines, lambda xy: self.post.grid.from_grid(view.grid, xy))
-        shapes = usable(self.post.grid.to_map(shapes))
-        kept = self._in_aoi(shapes) & view.reaches(outlines)
-        return Buildings(
-            shapes[kept], shapes[kept], kept[kept], ~later_only[kept] if earlier else kept[kept]
-        )
-
-    def _in_aoi(self, shapes: np.ndarray) -> np.ndarray:
-        if self.aoi is None:
-            return np.ones(len(shapes), bool)
-        shapely.prepare(self.aoi)
-        return np.asarray(shapely.intersects(self.aoi, shapely.point_on_surface(shapes)))
-
-    def _findings(
-        self, runner: Runner, buildings: Buildings, masks: dict[str, Mask]
-    ) -> Iterator[tuple[Model, Findings]]:
-        for task, model in self.models.by_task.items():
-            if task == footprint_task.NAME:
-                continue
-            view = self.views[task]
-            pixels = windows.main_parts(self._pixels(view, buildings.shapes))
-            chosen = buildings.in_aoi & view.reaches(pixels)
-            if task in masks:
-                yield model, from_mask(masks[task], view, model, pixels, chosen, runner.workers)
-                continue
-            pre = (
-                view_for(self.pre, model, view.grid)
-                if self.pre and "pre-post" in model.card.bases
-                else None
-            )
-            finder = (
-                self.models.by_task.get(footprint_task.NAME) or load_model(footprint_task.NAME)
-                if self.layer
-                else None
-            )
-            job = ClassifyJob(view, pre, model, self.settings.device, self._aligns, finder)
-            may_pair = buildings.may_pair | ("post" not in model.card.bases)
-            yield model, from_classifier(runner, job, pixels, chosen, may_pair)
+        shapes = shapely.transform(outlines, lambda xy: self.grid.from_grid(view.grid, xy))
+        shapes = usable(self.grid.to_map(shapes))
+        kept = self.in_aoi(shapes) & view.reaches(outlines)
+        everywhere = np.ones(kept.sum(), bool)
+        may_pair = ~later_only[kept] if earlier else everywhere
+        return Buildings.of(shapes[kept], everywhere, may_pair, self.grid)
 
     @property
     def _aligns(self) -> bool:
-        return self.settings.align and bool(self.pre or self.layer)
+        return self.settings.align and (self.pre is not None or self.models.outliner is None)
 
-    def run(self, runner: Runner, folder: Path) -> tuple[gpd.GeoDataFrame, np.ndarray, RunRecord]:
-        """Write the masks, and return the buildings, their shifts and the run's record."""
+    def roof_finder(self) -> Model:
+        return self.models.by_task.get(footprint_task.NAME) or load_model(footprint_task.NAME)
+
+    def _findings(
+        self, runner: Runner, model: Model, buildings: Buildings, look_back: bool
+    ) -> Findings:
+        card, view = model.card, self.views[model.card.task]
+        pixels = windows.main_parts(self._pixels(view, buildings.shapes))
+        chosen = buildings.wanted & view.reaches(pixels)
+        if card.task in self.masks:
+            return from_mask(self.masks[card.task], view, model, pixels, chosen, runner.workers)
+        pre = (
+            view_for(self.pre, model, view.grid) if self.pre and "pre-post" in card.bases else None
+        )
+        finder = None if self.models.outliner else self.roof_finder()
+        job = ClassifyJob(view, pre, model, self.settings.device, self._aligns, finder)
+        may_pair = buildings.may_pair | ("post" not in card.bases)
+        found = from_classifier(runner, job, pixels, chosen, may_pair)
+        # What the newest flight does not show clearly, an older one may.
+        sources = view.scene.sources
+        days = sorted({source.date for source in sources if source.date}, reverse=True)
+        for day in days[1:] if look_back else ():
+            older = [i for i, source in enumerate(sources) if source.date and source.date <= day]
+            scene = Scene([sources[index] for index in older], view.scene.keep, ordered=True)
+            job = replace(job, post=scene.on(view.grid))
+            hidden = found.obscured & job.post.reaches(pixels)
+            again = from_classifier(replace(runner, journal=None), job, pixels, hidden, may_pair)
+            if (clear := again.classes >= 0).any():
+                again.origin = np.array([0, *np.add(older, 1)])[again.origin]
+                for name, values in vars(found).items():
+                    values[clear] = vars(again)[name][clear]
+        return found
+
+    def grade(self, runner: Runner, buildings: Buildings, look_back: bool = True) -> Graded:
+        """Run each other model on some buildings. To `look_back` is to try older dates too."""
         lead = self.models.lead
-        with ExitStack() as stack:
-            masks = {}
-            for model in self.models.of_kind("segment"):
-                task = model.card.task
-                masks[task] = stack.enter_context(
-                    closing(self._segment(runner, task, model, self.views[task]))
-                )
-                if not masks[task].cells(2**20):
-                    raise ImageryError(
-                        f"{self.post.name} is all nodata or blank{' in --aoi' * bool(self.aoi)}; "
-                        "check the download."
-                    )
-            buildings = self._buildings(runner, masks, stack)
-            findings = list(self._findings(runner, buildings, masks))
-            if self.layer is None:
-                real = ~np.any([found.not_building for _, found in findings], axis=0)
-                buildings = buildings.only(real)
-                findings = [(model, found.only(real)) for model, found in findings]
-            view = self.views[lead.card.task]
-            table = building_table(
-                buildings, self.post, view, lead, findings, self._aligns, self.has_scale
-            )
-            legends = self._write_masks(
-                folder,
-                buildings,
-                masks,
-                {m.card.task: f for m, f in findings},
-                runner.workers,
-            )
+        findings = [
+            (model, self._findings(runner, model, buildings, look_back))
+            for task, model in self.models.by_task.items()
+            if task != footprint_task.NAME
+        ]
         main = next(found for model, found in findings if model is lead)
-        unusual = doubt.unfamiliar(main, lead.card)
-        return table, np.hstack([main.shift, main.drift]), self._record(legends, unusual, runner)
+        features = None
+        if lead.card.task == "damage":
+            features = Features(main.features, main.probabilities, ModelUsed.of(lead))
+        return Graded(
+            table=graded_rows(buildings, self.post, self.lead_view, lead, findings, self._aligns),
+            shifts=np.hstack([main.shift, main.drift]),
+            features=features,
+            is_real=~np.any([found.not_building for _, found in findings], axis=0),
+            unfamiliar=doubt.unfamiliar(main, lead.card),
+        )
 
-    def _write_masks(
-        self,
-        folder: Path,
-        buildings: Buildings,
-        masks: dict[str, Mask],
-        findings: dict[str, Findings],
-        workers: int,
-    ) -> dict[str, MaskSummary]:
-        legends = {}
-        for name in self.mask_names:
-            task = name.removesuffix(".tif")
+    def grounds(self, buildings: Buildings) -> dict[str, Ground]:
+        """Return what each task's mask is made from."""
+        grounds = {}
+        for task in self.mask_tasks:
             model = self.models.by_task.get(task) or self.models.outliner
             assert model is not None
-            view, card = self.views[model.card.task], model.card
-            same_grid = [
-                masks[t]
-                for t in (card.task, *masks)
-                if t in masks and self.views[t].identity == view.identity
-            ]
-            canvas = Canvas(view, next(iter(same_grid), None), self._region(view), workers)
-            shapes = self._pixels(
-                view, np.where(buildings.in_aoi, buildings.shapes, np.array(None))
+            view = self.views[model.card.task]
+            alike = (
+                self.masks[other]
+                for other in (model.card.task, *self.masks)
+                if other in self.masks and self.views[other].identity == view.identity
             )
-            if task == footprint_task.NAME and model is self.models.outliner:
-                legend = _OUTLINE_LEGEND
-                counts = canvas.write_buildings(
-                    folder / name, legend, shapes, np.ones(len(shapes), np.uint8)
-                )
-            elif card.kind == "segment":
-                legend = Legend(card.classes, card.colours)
-                counts = canvas.write_classes(folder / name, legend)
+            if mask := next(alike, None):
+                ground = Ground.of_mask(mask)
             else:
-                legend = Legend(
-                    ["no building", *card.classes, NOT_ASSESSED],
-                    ["#000000", *card.colours, NOT_ASSESSED_COLOUR],
-                )
-                values = findings[task].classes % (len(card.classes) + 1) + 1
-                counts = canvas.write_buildings(folder / name, legend, shapes, values)
-            gsd = view.grid.gsd if self.has_scale else None
-            legends[task] = mask_summary(legend, counts, gsd)
-        return legends
-
-    @property
-    def _outline_origin(self) -> Literal["given", "pre-post", "post"]:
-        if self.layer:
-            return "given"
-        return "pre-post" if self.pre and footprint_task.NAME in self.views else "post"
-
-    def _record(
-        self, masks: dict[str, MaskSummary], unusual: list[str], runner: Runner
-    ) -> RunRecord:
-        task, settings = self.models.lead.card.task, self.settings
-        used = {source.path for source in self.views[task].scene.sources}
-        return RunRecord(
-            created=dt.datetime.now(dt.UTC).isoformat(timespec="seconds"),
-            crs=crs_name(self.crs),
-            task=task,
-            gsd_m=round(self.views[task].grid.gsd, 4),
-            has_scale=self.has_scale,
-            inputs=Inputs(
-                post=[InputFile.of(source) for source in self.post.sources],
-                pre=[InputFile.of(source) for source in self.pre.sources] if self.pre else [],
-                too_coarse=[source.name for source in self.post.sources if source.path not in used],
-                buildings=self.layer.name if self.layer else None,
-                aoi=self.aoi_layer.name if self.aoi_layer else None,
-            ),
-            models={name: ModelUsed.of(model) for name, model in self.models.by_task.items()},
-            parameters=Parameters(
-                **dataclasses.asdict(settings.tiles),
-                min_area=settings.size.smallest,
-                max_area=settings.size.largest,
-                align=settings.align,
-                device=settings.device,
-                workers=runner.workers,
-            ),
-            versions={
-                "geodamage": __version__,
-                "gdal": rasterio.__gdal_version__,
-                **{name: version(name) for name in ("onnxruntime", "torch")},
-            },
-            outlines=self._outline_origin,
-            unfamiliar=unusual,
-            masks=masks,
-            imagery_options=settings.imagery.describe(self.post),
-            grid=StoredGrid.of(self.post.grid),
-        )
+                ground = Ground.of_imagery(view, buildings.shapes[buildings.wanted])
+            grounds[task] = ground.within(self._region(view))
+        return grounds

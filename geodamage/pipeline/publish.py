@@ -1,193 +1,162 @@
-"""Writes the files of an assessment around its masks, ready to hand over."""
+"""Writes an assessment's files, and puts them in the place of the earlier ones."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+import shutil
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-import pyogrio
 import shapely
 
-from ..assessment.record import InputFile, RunRecord
-from ..assessment.reviews import Reviews, final_grades, match
-from ..assessment.stored import StoredAssessment, earlier_files
-from ..errors import OptionError
-from ..files import new_file, refuse_existing
-from ..formats import qgis, styles
-from ..formats.cog import Legend
-from ..formats.folders import draft_folder
-from ..formats.geopackage import write_layer
+from ..assessment import parcels
+from ..assessment.buildings_file import TABLES, StoredBuildings
+from ..assessment.features import Features
+from ..assessment.history import CHANGES_FILE, HISTORY_FILE, seems_rebuilt
+from ..assessment.ledger import Ledger
+from ..assessment.record import RunRecord
+from ..assessment.reviews import Reviews
+from ..assessment.run_imagery import remember_place
+from ..assessment.stored import FEATURES_FILE, STATE, StoredAssessment
+from ..files import new_file
+from ..formats import styles
+from ..formats.folders import Draft
+from ..formats.geopackage import keep_other_layers, write_layer
 from ..geodesy import WGS84
 from ..imagery import Scene
 from ..pages.pictures import overview
+from . import gis_files
+from .earlier import Earlier
+from .mask_files import Ground, write_masks
+from .upkeep import count, draft_map
 
-__all__ = [
-    "FILES",
-    "PHOTO_FILES",
-    "check_verdicts",
-    "remake_map",
-    "write_assessment",
-    "write_photo_index",
-]
+__all__ = ["FILES", "PHOTO_FILES", "Content", "publish", "write_photo_index"]
 
 PHOTO_FILES = ("photos.gpkg", "map.html")
-FILES = (
-    "buildings.gpkg",
-    "run.json",
-    "project.qgz",
-    "coverage.gpkg",
-    "map.html",
-    "map-tiles",
-    "overlay.jpg",
-)
+FILES = ("buildings.gpkg", "run.json", "project.qgz", "coverage.gpkg", HISTORY_FILE, STATE)
+"""What every assessment has, beside its masks and reviews.gpkg."""
 
 
-def check_verdicts(folder: Path, crs: str | None) -> None:
-    """Make sure that the verdicts in a folder are all in reviews.gpkg, and can be carried over."""
-    if "buildings.gpkg" in earlier_files(folder):
-        StoredAssessment(folder).save_typed()
-    Reviews(folder / "reviews.gpkg", crs).read()
+@dataclass
+class Content:
+    """All that is published. Arrays have a row for each building in the `table`."""
+
+    record: RunRecord
+    table: gpd.GeoDataFrame
+    """Its `needs_review` is what the models doubt, before any verdict."""
+    shifts: np.ndarray
+    features: Features | None
+    history: pd.DataFrame
+    ledger: Ledger
+    grounds: Mapping[str, Ground]
+    """For each mask that changes."""
+    coverage: gpd.GeoDataFrame
+    aoi: shapely.Geometry | None
+    scenes: dict[str, Scene]
+    with_map: bool
+    parcels: gpd.GeoDataFrame | None = None
+    changes: pd.DataFrame | None = None
+    unchanged: Sequence[str] = ()
+    """Earlier files that are part of this assessment as they are."""
+    extra_files: Mapping[str, bytes] = field(default_factory=dict)
 
 
-def write_assessment(
-    draft: Path,
-    folder: Path,
-    table: gpd.GeoDataFrame,
-    shifts: np.ndarray,
-    record: RunRecord,
-    scenes: dict[str, Scene],
-    with_map: bool,
-    workers: int,
-) -> None:
-    """Write into `draft` what will be read from `folder`, keeping the verdicts that are there."""
-    grid, task = scenes["post"].grid, record.task
-    for source in (*record.inputs.post, *record.inputs.pre):
-        source.relative_path = source.path and qgis.relative(source.path, folder)
-    result = StoredAssessment(draft, record)
-    style = styles.buildings_style(
-        table.geometry.to_numpy(), task, [*result.legend], [*result.legend.values()]
-    )
-    write_layer(
-        draft / "buildings.gpkg",
-        "buildings",
-        table,
-        styles.qml(style),
-        geometry_type="Polygon" if table.empty else None,
-    )
-    result.store_shifts(shifts)
-    check_verdicts(folder, grid.crs)
-    if not (folder / "reviews.gpkg").exists():
-        Reviews(draft / "reviews.gpkg", grid.crs).create()
-    verdicts = match(Reviews(folder / "reviews.gpkg", grid.crs).read(), table, grid.crs, grid.unit)
-    judged = verdicts.verdict.notna()
-    result.store_final(
-        zip(
-            table["building_id"][judged].tolist(),
-            final_grades(table, verdicts.verdict)[judged],
-            strict=True,
-        )
-    )
-    result.use(table, verdicts, scenes)
-    _write_project(result, folder, style)
+def publish(draft: Draft, earlier: Earlier, content: Content, workers: int) -> None:
+    """Fill a draft, and arrange for what it outdates to go when it is swapped in."""
+    folder, files, record = earlier.folder, draft.files, content.record
+    record.stamp = uuid.uuid4().hex[:12]
+    record.models = {task: model.seen_from(folder) for task, model in record.models.items()}
+    record.derived = []
+    for name in content.unchanged:
+        shutil.copy2(folder / name, files)
+    for name, data in content.extra_files.items():
+        (files / name).write_bytes(data)
+    write_masks(files, record, content.table, content.grounds, workers)
+    gis_files.write_coverage(files, content.coverage, content.aoi)
+
+    result = _write_buildings(files, earlier, content)
+    write_layer(files / HISTORY_FILE, "history", content.history, use_arrow=True)
+    _write_state(result, folder, content)
+    gis_files.write_flood(result)
+    gis_files.write_project(result, folder)
     if result.pixel_masks:
-        (draft / "overlay.jpg").write_bytes(overview(result, masks=True))
-    if with_map:
-        from ..pages.web_map import write_map
+        (files / "overlay.jpg").write_bytes(overview(result, masks=True))
+    if not (folder / "reviews.gpkg").exists():
+        Reviews(files / "reviews.gpkg", result.crs, record.uid).create()
+    record.files = sorted({*os.listdir(files), "reviews.gpkg", "run.json"})
+    aside = draft_map(result, folder, files, workers) if content.with_map else []
+    record.files = sorted({*os.listdir(files), "reviews.gpkg", "run.json"})
+    count(result)
+    record.notes += earlier.make_way(draft, record.files, aside)
+    record.write(files)
+    remember_place(folder, record.uid)
 
-        write_map(result, draft / "map.html", workers, thrifty=True)
-    statuses = {str(name): int(count) for name, count in table["status"].value_counts().items()}
-    record.counts = {"buildings": len(table), "status": statuses, task: result.counts}
-    record.files = sorted({*os.listdir(draft), "reviews.gpkg", "run.json"})
-    record.write(draft)
 
-
-def _write_project(result: StoredAssessment, folder: Path, style: Any) -> None:
-    draft, scenes, crs = result.folder, result.scenes, result.crs
-    grid = scenes["post"].grid
-    is_photo = scenes["post"].sources[0].is_photo
-    facts = [asdict(InputFile.of(source)) for scene in scenes.values() for source in scene.sources]
-    rows = pd.DataFrame(facts)[["name", "date", "gsd_m"]].assign(
-        image=[d for d, s in scenes.items() for _ in s.sources]
-    )
-    extents = [
-        outline for scene in scenes.values() for outline in grid.to_map(scene.on(grid).outlines)
-    ]
-    coverage = gpd.GeoDataFrame(rows, geometry=extents, crs=crs)
-    outline = styles.outline_style("#ffffff")
-    write_layer(draft / "coverage.gpkg", "coverage", coverage, styles.qml(outline))
-    buildings, bounds = (
-        "buildings.gpkg|layername=buildings",
-        coverage[coverage["image"] == "post"].total_bounds,
-    )
-    if is_photo:
-        # QGIS draws an image with no georeferencing downwards from the origin, at negative y.
-        buildings, bounds = (
-            "coverage.gpkg|layername=buildings_on_photo",
-            (0, -grid.height, grid.width, 0),
+def _write_buildings(files: Path, earlier: Earlier, content: Content) -> StoredAssessment:
+    """Write the buildings and parcels, and return the draft, opened without reading them back."""
+    record, table = content.record, content.table
+    doubted = table["needs_review"].to_numpy(bool) | seems_rebuilt(table, content.history)
+    ids = table["building_id"].to_numpy()
+    record.next_id = max(record.next_id, int(ids.max(initial=0)) + 1)
+    result = StoredAssessment(files, record)
+    result.stored = StoredBuildings(table.assign(final_damage=table["damage"]), ids[doubted])
+    result.reviews = Reviews(earlier.folder / "reviews.gpkg", result.crs, record.uid)
+    result.scenes = content.scenes
+    record.next_id = result.next_id
+    if content.parcels is not None:
+        extent = shapely.union_all(result.coverage())
+        extent = extent if content.aoi is None else extent.intersection(content.aoi)
+        lots = parcels.with_ground_status(content.parcels, result.imaged, extent)
+        result.buildings, result.parcels = parcels.tally(
+            result.buildings, lots, record.parcel_columns, result.grid
         )
-        mirrored = result.buildings.set_geometry(result.buildings.scale(1, -1, origin=(0, 0)))
-        write_layer(draft / "coverage.gpkg", "buildings_on_photo", mirrored)
-
-    kept = folder / "reviews.gpkg"
-    reviews_crs = pyogrio.read_info(kept, "reviews")["crs"] if kept.exists() else crs
-
-    def layers() -> Iterator[qgis.ProjectLayer]:
-        if not is_photo:
-            yield qgis.ProjectLayer(
-                "Imagery coverage", "coverage.gpkg|layername=coverage", crs, outline
-            )
-            yield qgis.ProjectLayer(
-                "Reviews", "reviews.gpkg|layername=reviews", reviews_crs, styles.reviews_style()
-            )
-        yield qgis.ProjectLayer("Buildings", buildings, crs, style)
-        for task, mask in result.record.masks.items():
-            legend = qgis.mask_style(Legend(mask.classes, mask.colours))
-            yield qgis.ProjectLayer(
-                f"{task.capitalize()} mask", f"{task}.tif", crs, legend, task in result.pixel_masks
-            )
-        for date, scene in scenes.items():
-            yield from qgis.imagery_layers(
-                scene, "After" if date == "post" else "Before", draft, folder
-            )
-
-    qgis.write_project(draft / "project.qgz", list(layers()), crs, bounds)
+        if earlier.has("parcels.gpkg"):
+            keep_other_layers(earlier.folder / "parcels.gpkg", files / "parcels.gpkg", ["parcels"])
+        style = styles.qml(gis_files.parcels_style(result))
+        write_layer(files / "parcels.gpkg", "parcels", result.parcels, style, use_arrow=True)
+    if earlier.assessment:
+        keep_other_layers(earlier.folder / "buildings.gpkg", files / "buildings.gpkg", TABLES)
+    style = styles.qml(gis_files.buildings_style(result, table.geometry.to_numpy()))
+    final = StoredBuildings(result.buildings, ids[doubted])
+    final.write(files / "buildings.gpkg", content.shifts, style)
+    return result
 
 
-def remake_map(assessment: StoredAssessment, page: Path, overwrite: bool, workers: int) -> None:
-    """Write the map at full sharpness. With its imagery gone, the page that shows it is kept."""
-    from ..pages.web_map import tile_folder, write_map
+def _write_state(result: StoredAssessment, folder: Path, content: Content) -> None:
+    files = result.folder
+    content.ledger.write(files)
+    if (features := content.features) is not None:
+        features = Features(
+            features.values, features.probabilities, features.model.seen_from(folder)
+        )
+        features.write(files / FEATURES_FILE, content.table["building_id"].to_numpy())
+    if content.changes is not None:
+        content.changes.to_csv(files / CHANGES_FILE, index=False)
+        content.changes.to_parquet(files / STATE / "changes.parquet")
+    result.changes = content.changes
+    result.history = content.history
 
-    if page.suffix.lower() not in (".html", ".htm"):
-        raise OptionError(f"-o {page} is not a web page; end it in .html.")
-    if page.exists():
-        refuse_existing(page, overwrite)
-        assessment.open_imagery("post")
-    with draft_folder(page.parent, [page.name, tile_folder(page).name], overwrite) as draft:
-        write_map(assessment, draft.files / page.name, workers)
 
-
-def write_photo_index(photos: Sequence[StoredAssessment], folder: Path, with_map: bool) -> None:
-    """Write a row a photo, placed by its GPS position if it has one, and a map of those that do."""
-    rows = []
+def write_photo_index(photos: Iterable[StoredAssessment], folder: Path, with_map: bool) -> None:
+    """Write a row for each photo, placed by its GPS position if it has one, and their overview."""
+    photos, rows = list(photos), []
     for photo in photos:
         source = photo.record.inputs.post[0]
-        counts = {name.replace("-", "_"): count for name, count in photo.counts.items()}
+        counts = {name.replace("-", "_"): number for name, number in photo.counts.items()}
         place = shapely.Point(source.position) if source.position else None
-        rows.append(
-            {**counts, "photo": source.name, "folder": photo.folder.name, "geometry": place}
-        )
+        names = {"photo": source.name, "folder": photo.folder.name}
+        rows.append({**counts, **names, "geometry": place})
     table = gpd.GeoDataFrame(rows, geometry="geometry", crs=WGS84)
     with new_file(folder / "photos.gpkg") as draft:
         write_layer(draft, "photos", table, geometry_type="Point")
     (folder / "map.html").unlink(missing_ok=True)
-    if with_map and table.geometry.notna().any():
-        from ..pages.web_map import photos_map
+    if with_map:
+        from ..pages.web_map import photos_map  # folium is slow to import
 
         with new_file(folder / "map.html") as draft:
             photos_map(photos).save(str(draft))

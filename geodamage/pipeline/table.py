@@ -4,77 +4,87 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
 
+from ..assessment.columns import with_grades
 from ..footprints import task as footprint_task
 from ..geodesy import area_m2
 from ..grading.findings import Findings
 from ..grading.visibility import MIN_COVERAGE
+from ..grid import Grid
 from ..imagery import Scene, View
-from ..layers import lacks_geometry, without_collisions
 from ..networks import Model
-from ..palette import CHANCE_COLUMNS, GRADES
+from ..palette import GRADES
 
-__all__ = ["Buildings", "building_table", "grade_columns"]
+__all__ = ["Buildings", "graded_rows", "near_grid", "with_far_rows"]
+
+LARGEST_BUILDING_M2 = 100_000
 
 
 @dataclass
 class Buildings:
-    """The buildings of a run, in the scene's CRS."""
+    """Buildings to grade, in the assessment's CRS."""
 
-    geometry: np.ndarray
-    """What goes into the output: a user's geometry as it came."""
     shapes: np.ndarray
-    """Flat, valid copies, and None where there is nothing to look at."""
+    """Flat, valid shapes, and None where there is nothing to look at."""
     in_aoi: np.ndarray
     may_pair: np.ndarray
-    layer: gpd.GeoDataFrame | None = None
+    """Whether the earlier image may be compared. It may not for a house that was built since."""
+    area_m2: np.ndarray
 
-    def only(self, rows: np.ndarray) -> Buildings:
-        """Return some of the detected buildings."""
-        return Buildings(
-            self.geometry[rows], self.shapes[rows], self.in_aoi[rows], self.may_pair[rows]
-        )
+    @classmethod
+    def of(
+        cls, shapes: np.ndarray, in_aoi: np.ndarray, may_pair: np.ndarray, grid: Grid
+    ) -> Buildings:
+        return cls(shapes, in_aoi, may_pair, area_m2(shapes, grid.crs, grid.unit).round(2))
+
+    @property
+    def is_line(self) -> np.ndarray:
+        return np.asarray(shapely.get_dimensions(self.shapes) == 1)
+
+    @property
+    def is_too_large(self) -> np.ndarray:
+        return np.asarray(self.area_m2 > LARGEST_BUILDING_M2)
+
+    @property
+    def wanted(self) -> np.ndarray:
+        """Which are to be graded, if there is imagery for them."""
+        return np.asarray(self.in_aoi & ~self.is_line & ~self.is_too_large)
+
+
+def near_grid(geometry: np.ndarray, grid: Grid) -> np.ndarray:
+    """Return the rows of shapes that may meet a grid. None is copied: there may be millions."""
+    bounds = shapely.bounds(geometry).reshape(-1, 4)
+    first, second = grid.locate(bounds[:, :2], None), grid.locate(bounds[:, 2:], None)
+    reach = np.linalg.norm(second - first, axis=1, keepdims=True) + 1
+    return np.flatnonzero(((first > -reach) & (first < reach + grid.box[2:])).all(axis=1))
 
 
 def _text(values: np.ndarray) -> pd.Series:
     return pd.Series(values, dtype="string")
 
 
-def _labels(classes: Sequence[str], found: Findings) -> pd.Series:
-    return _text(np.array([*classes, None], object)[found.classes])
-
-
-def _is_flooded(labels: pd.Series, model: Model) -> pd.Series:
-    return labels.isin(model.card.meanings["flooded"]).astype("boolean").mask(labels.isna())
-
-
-def grade_columns(found: Findings) -> dict[str, Any]:
-    chances = found.probabilities.round(6)
-    by_grade = {column: chances[:, index] for index, column in enumerate(CHANCE_COLUMNS)}
-    return {"damage": _labels(GRADES, found), "confidence": chances.max(axis=1), **by_grade}
+def _chosen(choices: Sequence[str | None], numbers: np.ndarray) -> pd.Series:
+    """Return the choice that each number stands for, and null for -1."""
+    return _text(np.array([*choices, None], object)[numbers])
 
 
 def _statuses(
     buildings: Buildings, scene: Scene, view: View, found: Findings, model: Model
 ) -> np.ndarray:
-    pixels = view.grid.to_pixels(buildings.shapes, scene.grid.crs)
+    pixels = view.grid.to_pixels(buildings.shapes, None)
     everything = scene.on(view.grid)
     coarse = [source.grid.is_coarser_than(model.card.gsd_range[1]) for source in scene.sources]
     on_coarse = np.zeros(len(pixels), bool)
     on_coarse[shapely.STRtree(everything.outlines[coarse]).query(pixels, "intersects")[0]] = True
-    missing = (
-        np.zeros(len(pixels), bool) if buildings.layer is None else lacks_geometry(buildings.layer)
-    )
     visible = found.coverage >= MIN_COVERAGE
     reasons = {
-        "no-geometry": missing,
-        "outside": ~buildings.in_aoi | ~everything.reaches(pixels),
+        "outside": ~everything.reaches(pixels) | ~buildings.in_aoi,
+        "not-an-outline": buildings.is_line,
+        "too-large": buildings.is_too_large,
         "obscured": found.obscured,
         "assessed": visible & ((found.classes >= 0) | (model.card.kind == "segment")),
         "too-coarse": on_coarse & ~visible,
@@ -82,51 +92,51 @@ def _statuses(
     return np.select(list(reasons.values()), list(reasons), "no-data")
 
 
-def building_table(
+def graded_rows(
     buildings: Buildings,
     scene: Scene,
     view: View,
     lead: Model,
     findings: list[tuple[Model, Findings]],
     aligned: bool,
-    has_scale: bool,
-) -> gpd.GeoDataFrame:
-    """Return a row a building. `view` is the imagery as the `lead` model saw it."""
+) -> pd.DataFrame:
+    """Return our columns, but for the id. `view` is the imagery as the `lead` model saw it."""
     main = next(found for model, found in findings if model is lead)
-    status, count = _statuses(buildings, scene, view, main, lead), len(buildings.geometry)
-    grades = grade_columns(
-        main if lead.card.task == "damage" else Findings.blank(count, len(GRADES))
+    status = _statuses(buildings, scene, view, main, lead)
+    assessed = status == "assessed"
+    no_grades = np.full((len(status), len(GRADES)), np.nan)
+    table = pd.DataFrame({"status": _text(status)})
+    table = with_grades(table, main.probabilities if lead.card.task == "damage" else no_grades)
+    sources = view.scene.sources
+    table = table.assign(
+        area_m2=buildings.area_m2,
+        coverage=main.coverage.round(3),
+        basis=_text(np.where(main.paired, "pre-post", "post")).where(assessed),
+        source=_chosen([source.name for source in sources], main.origin - 1),
+        final_damage=table["damage"],
+        needs_review=main.needs_review,
+        image_date=_chosen([s.date and s.date.isoformat() for s in sources], main.origin - 1),
     )
-    columns = {
-        "building_id": np.arange(1, count + 1),
-        "status": _text(status),
-        **grades,
-        "area_m2": area_m2(
-            buildings.shapes, scene.grid.crs, scene.grid.unit if has_scale else None
-        ).round(2),
-        "coverage": main.coverage.round(3),
-        "basis": _text(
-            np.where(
-                status == "assessed", np.where(main.paired, "pre-post", "post"), np.array(None)
-            )
-        ),
-        "source": _text(
-            np.array([None, *(source.name for source in view.scene.sources)], object)[main.origin]
-        ),
-        "final_damage": grades["damage"],
-        "needs_review": main.needs_review,
-    }
     if aligned:
         metres = np.linalg.norm([main.shift, main.drift], axis=2).max(axis=0) * view.grid.gsd
-        columns["shift_m"] = np.where(status == "assessed", metres.round(1), np.nan)
+        table["shift_m"] = np.where(assessed, metres.round(1), np.nan)
     for model, found in findings:
         task = model.card.task
         if task not in ("damage", footprint_task.NAME):
-            columns[task] = _labels(model.card.classes, found)
-            columns[f"{task}_confidence"] = found.probabilities.max(axis=1).round(6)
+            table[task] = _chosen(model.card.classes, found.classes)
+            table[f"{task}_confidence"] = found.probabilities.max(axis=1).round(6)
         if task == "flood" and model.card.building_classes:
-            columns["flooded"] = _is_flooded(columns[task], model)
-    table = pd.DataFrame(columns)
-    if buildings.layer is not None:
-        table = pd.concat([table, without_collisions(buildings.layer, columns)], axis=1)
-    return gpd.GeoDataFrame(table, geometry=gpd.GeoSeries(buildings.geometry, crs=scene.grid.crs))
+            is_flooded = table[task].isin(model.card.meanings["flooded"])
+            table["flooded"] = is_flooded.astype("boolean").mask(table[task].isna())
+    return table
+
+
+def with_far_rows(
+    table: pd.DataFrame, near: np.ndarray, geometry: np.ndarray, missing: np.ndarray, grid: Grid
+) -> pd.DataFrame:
+    """Return a row for every shape, given those for the `near` ones. `missing` have no position."""
+    whole = table.astype({"needs_review": "boolean"}).set_axis(near).reindex(range(len(geometry)))
+    far = whole["status"].isna().to_numpy()
+    whole.loc[far, "area_m2"] = area_m2(geometry[far], grid.crs, grid.unit).round(2)
+    whole["status"] = whole["status"].fillna("outside").mask(missing, "no-geometry")
+    return whole.fillna({"coverage": 0, "needs_review": False}).astype({"needs_review": bool})
