@@ -9,12 +9,13 @@ import numpy as np
 import shapely
 
 from ..errors import LayerError
-from ..geodesy import WGS84, crs_name, parse_crs, reproject
+from ..geodesy import WGS84, crs_name, parse_crs, reproject, same_crs
 from ..grid import Grid
 
 __all__ = ["in_crs", "lacks_geometry", "require_overlap", "surroundings", "usable"]
 
 _SAMPLE = 2000
+_SLICE = 100_000
 _DEGREE_M = 110_000
 
 
@@ -24,15 +25,19 @@ def _crs_of(frame: gpd.GeoDataFrame) -> str | None:
 
 def _moved(geometries: np.ndarray, source: str | None, target: str | None) -> np.ndarray:
     """Reproject, leaving None for a geometry that has no place in the target CRS."""
-    xy, owner = shapely.get_coordinates(geometries, return_index=True)
-    lost = np.unique(owner[~np.isfinite(reproject(xy, source, target)).all(axis=1)])
-    geometries = geometries.copy()
-    geometries[lost] = None
 
     def move(points: np.ndarray) -> np.ndarray:
         return np.column_stack([reproject(points[:, :2], source, target), points[:, 2:]])
 
-    return np.asarray(shapely.transform(geometries, move, include_z=None))
+    # A large layer's coordinates are held a slice at a time, and its shapes copied only if needed.
+    result = geometries.copy()
+    for start in range(0, len(result), _SLICE):
+        part = result[start : start + _SLICE]
+        xy, owner = shapely.get_coordinates(part, return_index=True)
+        part[owner[~np.isfinite(reproject(xy, source, target)).all(axis=1)]] = None
+        if not same_crs(source, target):
+            part[:] = shapely.transform(part, move, include_z=None)
+    return result
 
 
 def in_crs(frame: gpd.GeoDataFrame, name: str, crs: str | None) -> np.ndarray:
@@ -67,8 +72,10 @@ def lacks_geometry(frame: gpd.GeoDataFrame) -> np.ndarray:
 
 
 def usable(geometries: np.ndarray) -> np.ndarray:
-    """Return flat, valid copies to measure with, and None for empty ones."""
-    flat = shapely.force_2d(geometries)
+    """Return flat, valid shapes to measure with, and None for empty ones."""
+    flat = np.array(geometries, object)
+    raised = shapely.has_z(flat) | shapely.has_m(flat)
+    flat[raised] = shapely.force_2d(flat[raised])
     broken = ~shapely.is_valid(flat) & ~shapely.is_missing(flat)
     flat[broken] = shapely.make_valid(flat[broken], method="structure")
     flat[shapely.is_empty(flat)] = None
@@ -91,8 +98,10 @@ def require_overlap(
 
     `reaches` tells which geometries, in the grid's pixel coordinates, lie on imagery.
     """
-    if reaches(grid.to_pixels(usable(in_crs(frame, name, grid.crs)), None)).any():
-        return
+    for start in range(0, len(frame), _SLICE):
+        shapes = usable(in_crs(frame.iloc[start : start + _SLICE], name, grid.crs))
+        if reaches(grid.to_pixels(shapes, None)).any():
+            return
     xy = shapely.get_coordinates(frame.geometry.to_numpy())
     crs = _crs_of(frame) if grid.crs else None
     if not len(xy):
