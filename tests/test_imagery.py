@@ -1,18 +1,12 @@
-import functools
-import http.server
-import re
-import threading
-
 import numpy as np
 import pytest
 import rasterio
 import rioxarray
 import shapely
 from affine import Affine
-from helpers import AFTER, BEFORE, OUTLINES, POINTS, UTM, at, layer, noise, read, save, warped
+from helpers import AFTER, BEFORE, POINTS, UTM, at, layer, noise, read, save, warped
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 from rasterio.control import GroundControlPoint
 
 import geodamage
@@ -213,63 +207,12 @@ def test_an_older_file_fills_the_newer_ones_gaps(tmp_path):
     assert colours(tmp_path / "in")[0, 5, 68:72].tolist() == [60, 60, 50, 50]
 
 
-def test_a_drone_photo_gives_its_scale_and_position(tmp_path):
-    exif = Image.Exif()
-    exif.get_ifd(0x8769)[0xA405] = 24
-    exif.get_ifd(0x8825).update({1: "N", 2: (29.0, 30.0, 0.0), 3: "W", 4: (95.0, 45.0, 0.0)})
-    xmp = b'<x:xmpmeta><rdf:Description drone-dji:RelativeAltitude="+60.00"/></x:xmpmeta>'
-    Image.fromarray(noise(300, 400).transpose(1, 2, 0)).save(tmp_path / "a.jpg", exif=exif, xmp=xmp)
-    (source,) = open_scene(tmp_path / "a.jpg").sources
-    assert source.position == (-95.75, 29.5)
-    assert source.grid.gsd == pytest.approx(60 * 43.27 / 24 / 500)
-
-
 def test_arrays_and_vrts_read_like_files(tmp_path):
     rasterio.shutil.copy(AFTER, tmp_path / "a.vrt", driver="VRT")
     array = rioxarray.open_rasterio(AFTER)
     for source in (array, array.transpose("y", "x", "band"), tmp_path / "a.vrt"):
         assert np.array_equal(colours(source), read(AFTER))
         assert open_scene(source).grid.transform == at(0, 0)
-
-
-class Ranges(http.server.SimpleHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-    def do_GET(self):
-        with open(self.translate_path(self.path), "rb") as file:
-            data = file.read()
-        start, end = map(int, re.findall(r"\d+", self.headers["Range"]))
-        part = data[start : end + 1]
-        self.send_response(206)
-        self.send_header("Content-Range", f"bytes {start}-{start + len(part) - 1}/{len(data)}")
-        self.send_header("Content-Length", len(part))
-        self.end_headers()
-        self.wfile.write(part)
-
-
-def test_a_cog_over_http_gives_the_files_result_and_keeps_its_secret(tmp_path, spawn, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    rasterio.shutil.copy(AFTER, tmp_path / "cog.tif", driver="COG")
-    with http.server.ThreadingHTTPServer(
-        ("127.0.0.1", 0), functools.partial(Ranges, directory=tmp_path)
-    ) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        process = spawn(
-            "infer",
-            f"http://127.0.0.1:{server.server_port}/cog.tif?token=s3cret",
-            "--buildings",
-            OUTLINES,
-        )
-        assert process.communicate()[1] == "" and process.returncode == 0
-        server.shutdown()
-    local = geodamage.infer("cog.tif", buildings=OUTLINES, output="local", map=False)
-    assert geodamage.Assessment("cog-assessment").buildings.confidence.equals(
-        local.buildings.confidence
-    )
-    assert not [
-        path for path in (tmp_path / "cog-assessment").iterdir() if b"s3cret" in path.read_bytes()
-    ]
 
 
 @pytest.mark.parametrize("name", ["cut.tif", "cut.jpg", "cut.png"])

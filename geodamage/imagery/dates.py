@@ -5,7 +5,6 @@ from __future__ import annotations
 import calendar
 import datetime as dt
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -40,6 +39,11 @@ _PERIODS = [
     rf"(?<![a-z\d])[a-z]*{_YEAR}[a-z]*(?![a-z\d])",
 ]
 _PATTERNS = [re.compile(pattern) for pattern in (*_DAYS, *_PERIODS)]
+# Numbers that only look like years: in the name of a datum, and before a unit.
+_NO_YEARS = re.compile(
+    r"(nad[-_ ]?83|epsg|gda|mga|itrf|etrf|jgd|nzgd|nztm|sirgas|cgcs|egm|geoid)[-_ (]?\d{4}(?!\d)"
+    r"|(?<!\d)\d{4}(px|m|ft|dpi)(?![a-z])"
+)
 _CAPTURE_TAG = re.compile(r"acqui.*(date|time)|capture.*(date|time)|datetimeoriginal|^date(time)?$")
 
 
@@ -100,7 +104,7 @@ def from_text(text: str, origin: str) -> Taken | None:
     tomorrow = dt.date.today() + dt.timedelta(days=1)
     recent = (
         taken
-        for taken in _candidates(text.lower(), origin)
+        for taken in _candidates(_NO_YEARS.sub("", text.lower()), origin)
         if dt.date(1990, 1, 1) <= taken.first <= tomorrow
     )
     return next(recent, None)
@@ -121,16 +125,13 @@ def from_tags(tags: Mapping[str, str]) -> Taken | None:
 def _from_names(names: Sequence[str], origin: str) -> list[Taken | None]:
     """Date some names, except those of a numbered series that only passes through a year."""
     dates = {name: from_text(name, origin) for name in set(names)}
-    series: dict[str, list[Taken | None]] = defaultdict(list)
-    shapes = {name: re.sub(r"\d", "#", name) for name in dates}
+    undated = [name for name, taken in dates.items() if taken is None]
+    # A day has digits enough to stand out, so only names with as many of them cast doubt on it.
+    series = {re.sub(digits, "#", name) for name in undated for digits in (r"\d", r"\d+")}
     for name, taken in dates.items():
-        series[shapes[name]].append(taken)
-    counters = {
-        shape
-        for shape, members in series.items()
-        if None in members or len({taken.day is None for taken in members if taken}) > 1
-    }
-    return [None if shapes[name] in counters else dates[name] for name in names]
+        if taken and re.sub(r"\d" if taken.day else r"\d+", "#", name) in series:
+            dates[name] = None
+    return [dates[name] for name in names]
 
 
 def _from_folders(folders: Sequence[tuple[str, ...]], depths: Sequence[int]) -> list[Taken | None]:

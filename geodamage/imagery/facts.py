@@ -23,7 +23,7 @@ class Facts:
     """True if it is surely from before the event, or surely from after it."""
 
     @property
-    def rank(self) -> tuple[object, ...]:
+    def rank(self) -> tuple[int, ...]:
         """A value that is lower for the raster which should show where two overlap.
 
         The newest wins, and within a day the clearest. A cloudy or slanting view yields to an older

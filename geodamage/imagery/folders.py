@@ -17,7 +17,8 @@ from .tile_folders import find_tiles
 __all__ = ["contents", "describe", "is_zip"]
 
 _OURS = "geodamage wrote it"
-_OUTPUT_MARKERS = ("manifest.gpkg", "scenario.json", "contact-sheet.png")
+_OUTPUT_MARKERS = ("scenario.json", "contact-sheet.png")
+_CHIP_FOLDERS = {"chip": "chips", "pre_chip": "pre", "mask": "masks", "label": "unlabelled"}
 _CLUTTER = re.compile(r"\._.*|\.DS_Store|__MACOSX|\.git|\..*geodamage|\.draft-.*")
 _UNUSABLE = {
     (".part", ".crdownload", ".download", ".partial"): "its download is not finished",
@@ -61,13 +62,17 @@ def _unzipped(path: str) -> Iterator[str]:
             yield from _unzipped(member)
 
 
-def _written_by_run(run_json: str) -> list[str]:
-    """Return the names that a run.json lists, if it is one of ours."""
+def _written_beside(record_path: str) -> list[str]:
+    """Return the names that we wrote beside a run.json or a dataset.json, if it is one of ours."""
     try:
-        record = json.loads(places.read_bytes(run_json))
-        return [*map(str, record["files"]), "run.json"] if "geodamage" in record["versions"] else []
-    except (ValueError, KeyError, TypeError):
-        return []
+        record = json.loads(places.read_bytes(record_path))
+        if "geodamage" in record.get("versions", ()):
+            return [*map(str, record["files"]), "run.json"]
+        if "geodamage" in record:
+            return [name for column, name in _CHIP_FOLDERS.items() if column in record["columns"]]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        pass
+    return []
 
 
 def _is_our_marker(path: str) -> bool:
@@ -80,8 +85,8 @@ def _without_our_outputs(root: str, paths: list[str], found: list[Found]) -> lis
         folder = folder_of(path)
         name = path[len(folder) :]
         is_root = os.path.normpath(folder) == os.path.normpath(root)
-        if name == "run.json":
-            ours |= {folder + written for written in _written_by_run(path)}
+        if name in ("run.json", "dataset.json"):
+            ours |= {folder + written for written in _written_beside(path)}
         elif name in _OUTPUT_MARKERS and not is_root and _is_our_marker(path):
             ours.add(folder[:-1])
         elif name.endswith(".html"):

@@ -105,6 +105,14 @@ def _leave_out_useless_before(files: Sequence[Found], after: Sequence[Found]) ->
             file.leave_out("it is from before the event, and too coarse to compare")
 
 
+def _spare_true_colour(files: Sequence[Found]) -> None:
+    """If --bands is needed for some files, do not let it reorder those that are plainly RGB."""
+    if any(not file.raster.with_bands(None).colours for file in files):
+        for file in files:
+            if file.raster.is_true_colour:
+                file.source = file.raster.with_bands(None)
+
+
 def take_inventory(
     rasters: Rasters,
     options: ImageryOptions | None = None,
@@ -143,6 +151,8 @@ def take_inventory(
         products.leave_out_twins(files)
         _refuse_if_none_is("after", found, event)
     _leave_out_useless_before(_with_role(found, "before"), after)
+    if options.bands:
+        _spare_true_colour(opened([*after, *before]))
     for file in opened([*after, *before]):
         if pictures_only or options.bands:
             file.raster.require_colours()

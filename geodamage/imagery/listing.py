@@ -33,7 +33,8 @@ def _dates(entries: Sequence[Entry]) -> str:
     days = sorted({entry.date for entry in entries if entry.date})
     if not days:
         return "date unknown"
-    return days[0] if len(days) == 1 else f"{days[0]} to {days[-1]}"
+    span = days[0] if len(days) == 1 else f"{days[0]} to {days[-1]}"
+    return span if all(entry.date for entry in entries) else f"{span}, and some of unknown date"
 
 
 @dataclass

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -57,9 +58,8 @@ def _source(file: Found, options: ImageryOptions) -> Source:
     if max(source.grid.width, source.grid.height) > MAX_SIDE:
         raise ImageryError(f"{source.name} is over {MAX_SIDE:,} pixels a side; split it.")
     # A true-colour file says best what its bands are: its sidecar may describe a whole order.
-    is_true_colour = source.roles[:3] == ("red", "green", "blue") and source.band_count == 3
     fits = len(file.band_names) in (len(source.roles), source.band_count)
-    if fits and not any(source.band_names) and (file.item or not is_true_colour):
+    if fits and not any(source.band_names) and (file.item or not source.is_true_colour):
         source = replace(source, band_names=file.band_names).with_bands(options.bands)
     if file.temporary:
         source = replace(source, name=file.parts[-1].removesuffix(".tif"), temporary=True)
@@ -100,53 +100,48 @@ def open_and_date(files: Sequence[Found], options: ImageryOptions) -> None:
     """Open the files whose dates may lie in their tags, and give every file its best date."""
     _open_all([file for file in kept(files) if not _can_wait(file)], options)
     rasters = [file for file in files if file.is_imagery]
-    stated = [file.taken or (file.source and file.source.facts.taken) for file in rasters]
+    stated = [file.taken or (file.source.facts.taken if file.source else None) for file in rasters]
     paths = [[""] if file.temporary else file.parts for file in rasters]
     best = dates.date_files(paths, [file.depth for file in rasters], stated)
     for file, taken in zip(rasters, best, strict=True):
         file.facts = replace(file.facts, taken=taken)
 
 
-def _is_hidden(file: Found, better: Iterable[Found], area: Area) -> bool:
-    """Tell whether better rasters have imagery everywhere that a catalog's raster is needed."""
-    if file.footprint is None:
-        return False
+def _is_hidden(file: Found, above: Sequence[Found], area: Area) -> bool:
+    """Tell whether the rasters `above` have imagery wherever a catalog's raster is needed."""
     needed = area.within(file.footprint)
-    above = [f for f in better if f.item != file.item and needed.intersects(f.footprint)]
-    if not shapely.union_all([f.footprint for f in above]).buffer(1e-6).covers(needed):
+    if not shapely.union_all([other.footprint for other in above]).buffer(1e-6).covers(needed):
         return False
     # A footprint is often just a raster's extent, so a reduced picture checks for holes.
     grid = above[0].raster.grid
-    box = Box.around(*grid.to_pixels(needed, WGS84).bounds)
+    box = Box.around(*shapely.total_bounds(grid.to_pixels(needed, WGS84)))
     step = max(box.shape) // _GLANCE_PIXELS + 1
     glance = grid.window(box).resized(box.width // step + 1, box.height // step + 1)
-    missing = _cells_in(glance.to_pixels(needed, WGS84).buffer(-1), glance.box)
+    rows, columns = np.indices(glance.box.shape) + 0.5
+    missing = shapely.contains_xy(
+        shapely.buffer(glance.to_pixels(needed, WGS84), -1), columns, rows
+    )
     for other in above:
-        if read := other.raster.read_on(glance, smooth=True):
+        if missing.any() and (read := other.raster.read_on(glance, smooth=True)):
             missing &= ~read[1]
     return not missing.any()
 
 
-def _cells_in(shape: shapely.Geometry, box: Box) -> np.ndarray:
-    rows, columns = np.indices(box.shape) + 0.5
-    return np.asarray(shapely.contains_xy(shape, columns, rows))
-
-
 def open_needed(files: Sequence[Found], options: ImageryOptions, area: Area) -> None:
     """Open the files of one role that have waited, except those that better ones would hide."""
-    ranks = sorted({file.facts.rank for file in kept(files) if not file.source})
-    waiting: dict[object, list[Found]] = {rank: [] for rank in ranks}
-    for file in kept(files):
-        if not file.source:
-            waiting[file.facts.rank].append(file)
+    waiting = sorted((f for f in kept(files) if not f.source), key=lambda file: file.facts.rank)
     better: list[Found] = []
-    for group in waiting.values():
+    # Those that differ only in the time of day are opened together.
+    for _, members in groupby(waiting, lambda file: file.facts.rank[:-1]):
+        group = list(members)
+        tree = shapely.STRtree([file.footprint for file in better])
         for file in group:
-            if better and _is_hidden(file, better, area):
+            above = [better[index] for index in sorted(tree.query(file.footprint))]
+            if above and _is_hidden(file, above, area):
                 file.leave_out("newer or clearer imagery covers its ground")
         _open_all(kept(group), options)
         better += [
             file
             for file in kept(group)
-            if file.footprint and is_fine(file.raster) and file.raster.band_count >= 3
+            if is_fine(file.raster) and file.raster.band_count >= 3 and not named_as(file)
         ]

@@ -85,7 +85,8 @@ def differ(first: Source, second: Source) -> bool:
         if one is None or other is None:
             continue
         valid = cv2.erode((one[1] & other[1]).view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
-        if valid.sum() < 16:
+        # The extents of slanting strips overlap widely where their imagery only meets.
+        if valid.sum() < max(16, 0.1 * min(one[1].sum(), other[1].sum())):
             continue
         # The picture with more bands can explain the one with fewer, but not the other way round.
         pictures = [first.colour(one[0]).astype(float), second.colour(other[0]).astype(float)]

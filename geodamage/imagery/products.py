@@ -18,12 +18,13 @@ from .scene import is_fine
 
 __all__ = ["leave_out_non_pictures", "leave_out_twins", "leave_out_vrt_repeats", "named_as"]
 
+_THUMBNAIL = "it is a thumbnail"
 _ELEVATION = "it is an elevation model or another measurement, not a picture"
 _MASK = "it is a mask or a map of classes, not a picture"
 _BY_NAME = {
-    "it is a thumbnail": "browse thumb thumbs thumbnail thumbnails preview quicklook icon",
-    _ELEVATION: "dsm dtm dem ndsm chm elevation hillshade slope relief ndvi ndwi vari thermal",
-    _MASK: "mask masks udm qa scl label labels lab confidence",
+    _THUMBNAIL: "browse thumb thumbs thumbnail thumbnails preview quicklook",
+    _ELEVATION: "dsm dtm dem ndsm chm elevation hillshade ndvi ndwi thermal",
+    _MASK: "mask masks udm label labels",
 }
 _WORDS = {word: reason for reason, words in _BY_NAME.items() for word in words.split()}
 _FALSE_COLOUR = {"cir", "nir", "irg", "nrg", "infrared", "false", "falsecolor", "ms", "analytic"}
@@ -84,6 +85,10 @@ def _why_no_picture(file: Found, has_colour: bool, says_grey: bool) -> str | Non
     return _MASK if (has_colour or source.palette) and _is_mask(file) else None
 
 
+def _is_reduced(file: Found, other: Found) -> bool:
+    return file.raster.grid.gsd > 1.5 * other.raster.grid.gsd
+
+
 def leave_out_non_pictures(files: Sequence[Found], says_grey: bool, required: bool) -> None:
     """Leave out elevation, masks, thumbnails, and photos that lie among georeferenced rasters.
 
@@ -98,7 +103,11 @@ def leave_out_non_pictures(files: Sequence[Found], says_grey: bool, required: bo
     # A word in the name of a colour image may be chance, so it counts only where it loses nothing.
     suspects = [file for file in rasters if not reasons[file] and named_as(file)]
     on_ground = [file for file in suspects if not file.raster.is_photo]
-    covered = {pair.first for pair in overlaps(on_ground, placed) if pair.share > 0.2}
+    covered = {
+        file
+        for file, other, share in overlaps(on_ground, placed)
+        if share > 0.2 and (named_as(file) != _THUMBNAIL or _is_reduced(file, other))
+    }
     for file in suspects:
         if file in covered or (plain and file.raster.is_photo):
             reasons[file] = named_as(file)

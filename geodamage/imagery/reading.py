@@ -85,9 +85,7 @@ class RasterFile:
 
         Each window would then decode the full width of the file again.
         """
-        if box.height * self.strip_bytes < _COSTLY_STRIPS_BYTES and not (
-            self.strip_bytes * 512 >= _COSTLY_STRIPS_BYTES
-        ):
+        if max(box.height, 512) * self.strip_bytes < _COSTLY_STRIPS_BYTES:
             return None
         copy = _copy_of(self)
         with copy.lock, dataset(self.path, self.version) as raster:
@@ -124,7 +122,7 @@ class RasterFile:
         scale = np.array([box.width / whole.width, box.height / whole.height] * 2)
         for cell in whole.cells((max(shape) + 1) // 2):
             quarter = cell.clipped(whole)
-            part = Box.around(*(quarter.bounds * scale + [box.col, box.row] * 2)).clipped(box)
+            part = Box.around(*(scale * quarter.bounds + [box.col, box.row] * 2)).clipped(box)
             rows, columns = quarter.within(whole)
             data[:, rows, columns], valid[rows, columns] = self.read_what_is_cached(
                 part, quarter.shape, method
@@ -154,7 +152,7 @@ def read_upright(
         arrays = read(Box(row, col, box.height, box.width), (shape[1], shape[0]))
     else:
         arrays = read(Box(col, row, box.width, box.height), shape)
-    mirrored = [axis for axis, wanted in ((-1, across), (-2, down)) if wanted]
+    mirrored = tuple(axis for axis, wanted in ((-1, across), (-2, down)) if wanted)
     data, valid = (
         np.ascontiguousarray(np.flip(array.swapaxes(-1, -2) if swapped else array, mirrored))
         for array in arrays

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 
 from ..errors import ImageryError
@@ -83,8 +84,7 @@ class SavedSource:
         if self.is_tile_folder:
             source = _open_tiles(paths[0])
         else:
-            versions = self.cached_as or [None for _ in paths]
-            files = [self._open_file(*pair) for pair in zip(paths, versions, strict=True)]
+            files = [self._open_file(*pair) for pair in zip_longest(paths, self.cached_as or ())]
             source = Source.of_bands(files, [None] * len(files)) if self.other_bands else files[0]
         source = source.with_bands(self.bands).with_first_bands()
         source = replace(source, facts=Facts(dates.from_text(self.date or "", "record")))

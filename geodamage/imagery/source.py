@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import datetime as dt
 import math
-import os
 import threading
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from typing import Any
 
 import cv2
 import numpy as np
@@ -18,14 +15,14 @@ from rasterio.enums import MaskFlags, Resampling
 
 from ..box import Box
 from ..errors import ImageryError
-from ..geodesy import WGS84, reproject
 from ..grid import Grid
 from ..remote import digest
 from . import dates, places, radiometry, resampling
-from .bands import choose_colours
+from .bands import RGB, choose_colours
 from .camera import Camera, read_camera
 from .facts import Facts
 from .handles import dataset
+from .header import files_behind, grid_of, version_of_tile
 from .reading import RasterFile, read_upright
 from .tile_folders import TileFolder
 
@@ -80,16 +77,16 @@ class Source:
         """Read a file's header. `crs` and `gsd` serve only where the file has no CRS."""
         name, path = places.shown(path), places.absolute(path)
         version = version or places.version_of(path)
-        behind = _files_behind(path, version) if name.lower().endswith(".vrt") else ()
+        behind = files_behind(path, version) if name.lower().endswith(".vrt") else ()
         if behind:
-            version += "+" + digest([_version_of_tile(tile) for tile in behind])
+            version += "+" + digest([version_of_tile(tile) for tile in behind])
         with dataset(path, version) as raster:
             if not raster.count or raster.dtypes[0].startswith("complex"):
                 raise ImageryError(f"{name} holds no picture; export it as an RGB GeoTIFF.")
             roles = tuple(role.name for role in raster.colorinterp)
             table = raster.colormap(1) if roles[0] == "palette" else None
             camera = read_camera(raster) if raster.transform.is_identity else Camera()
-            grid = _grid_of(raster, name, crs, gsd or (None if camera.oblique else camera.gsd))
+            grid = grid_of(raster, name, crs, gsd or (None if camera.oblique else camera.gsd))
             is_striped = raster.block_shapes[0][1] == raster.width and raster.driver != "VRT"
             row_bytes = raster.width * raster.count * np.dtype(raster.dtypes[0]).itemsize
             has_mask_band = list(raster.mask_flag_enums[0]) == [MaskFlags.per_dataset]
@@ -189,6 +186,11 @@ class Source:
     @property
     def band_count(self) -> int:
         return len(self.roles) - self.roles.count("alpha")
+
+    @property
+    def is_true_colour(self) -> bool:
+        """Whether the file's own tags say that it has just red, green and blue, in that order."""
+        return self.roles[:3] == RGB and self.band_count == 3
 
     @property
     def is_photo(self) -> bool:
@@ -345,47 +347,3 @@ def _survey(source: Source) -> Survey:
     fill = radiometry.collar(colour, grid.gsd * step)
     samples = colour[:, valid & ~fill]
     return Survey(fill, transparent, samples[:, :: samples.shape[1] // 200_000 + 1].copy())
-
-
-def _files_behind(vrt: str, version: str) -> tuple[str, ...]:
-    """Return the files that a VRT names, and those that any VRT among them names."""
-    found: dict[str, None] = {}
-    waiting = [(vrt, version)]
-    while waiting:
-        with dataset(*waiting.pop()) as raster:
-            named = [
-                os.path.normpath(file) if os.path.exists(file) else file for file in raster.files
-            ]
-        fresh = [file for file in named[1:] if file not in found and file != vrt]
-        found |= dict.fromkeys(fresh)
-        inner = [file for file in fresh if file.lower().endswith(".vrt") and os.path.exists(file)]
-        waiting += [(file, places.version_of(file)) for file in inner]
-    return tuple(found)
-
-
-def _version_of_tile(path: str) -> str:
-    """Return a tile's version. One that cannot be checked counts as changed in every run."""
-    return places.version_of(path) if os.path.exists(places.outermost(path)) else uuid.uuid4().hex
-
-
-def _grid_of(raster: Any, name: str, crs: str | None, gsd: float | None) -> Grid:
-    transform = raster.transform
-    if transform.is_degenerate:
-        raise ImageryError(f"{name} has pixels of no size; georeference it again.")
-    if transform.is_identity:
-        if raster.rpcs:
-            raise ImageryError(f"{name} is not orthorectified; run gdalwarp -rpc on it first.")
-        return Grid(None, transform, raster.width, raster.height, gsd)
-    if raster.crs and (raster.crs.is_geographic or raster.crs.is_projected):
-        crs = raster.crs.to_wkt()
-    unit = gsd / math.sqrt(abs(transform.determinant)) if gsd and not crs else None
-    grid = Grid(crs, transform, raster.width, raster.height, unit)
-    if crs and not (0 < grid.gsd < math.inf and _on_earth(grid)):
-        raise ImageryError(
-            f"{name} lies off the Earth in its CRS; correct the CRS in the file or --raster-crs."
-        )
-    return grid
-
-
-def _on_earth(grid: Grid) -> bool:
-    return bool(abs(reproject(grid.centre, grid.crs, WGS84)[0, 1]) <= 90)

@@ -273,6 +273,8 @@ class Catalogs:
             elif is_visual:
                 visual.append(file)
             files.append(file)
+        if not files:
+            yield Found.other(visit.href, "it is a catalog item that offers no raster")
         for file in files:
             if visual and file not in visual and file.role != "left-out":
                 file.leave_out("a visual (true-colour) product of the same image is used")

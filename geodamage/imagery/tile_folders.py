@@ -123,5 +123,6 @@ class TileFolder:
             target = Box.around(*np.round((np.array(part.bounds) - [box.col, box.row] * 2) * scale))
             if not target.empty:
                 picture = Image.fromarray(_picture(path)[part.within(cell)])
-                result[target.within(Box(0, 0, *shape[::-1]))] = picture.resize(target[2:], method)
+                pixels = np.asarray(picture.resize(target[2:], method))
+                result[target.within(Box(0, 0, shape[1], shape[0]))] = pixels
         return np.ascontiguousarray(result.transpose(2, 0, 1))

@@ -19,6 +19,7 @@ __all__ = ["check_given_before", "parse_day", "refuse_unknown_order", "sort_by_d
 
 SAME_EVENT = dt.timedelta(days=14)
 _EDGE_SHARE = 0.2
+_SLIVER_SHARE = 0.02
 _PAIRS_OF_A_KIND = 6
 _MOST_PAIRS = 120
 _MAXAR_ACQUISITION = re.compile(r"10[0-9A-F]{14}")
@@ -29,12 +30,11 @@ def parse_day(value: str | dt.date | None) -> dt.date | None:
     if value is None:
         return None
     try:
-        day = dt.datetime.fromisoformat(str(value).strip()).date()
+        return dt.datetime.fromisoformat(str(value).strip()).date()
     except ValueError:
         raise OptionError(
             f"--event-date is {value!r}; give the year, month and day, such as 2025-01-07."
         ) from None
-    return day
 
 
 def _settle(file: Found) -> None:
@@ -77,14 +77,15 @@ def _is_old(taken: Taken, newest: dt.date) -> bool:
 
 def _by_age(files: Sequence[Found]) -> list[str]:
     # Imagery outside --aoi counts too, since it shows that the event is later than the rest.
-    days = [f.taken.first for f in files if f.taken and f.is_imagery and not named_as(f)]
+    pictures = [file for file in files if file.is_imagery and (file.source or not named_as(file))]
+    days = [file.taken.first for file in pictures if file.taken]
     newest = max(days, default=dt.date.min)
     old = [f for f in kept(files) if f.taken and _is_old(f.taken, newest)]
     for file in old:
         file.leave_out(f"it is over {SAME_EVENT.days} days older than the newest imagery")
     for file in kept(files):
         file.reason = "it is not known to be older than the other imagery"
-        if file.taken and file.taken.origin != EXPORT:
+        if file.taken and _has_date(file):
             file.reason = f"its date, from its {file.taken.origin}, is among the newest"
     if old:
         return [
@@ -139,6 +140,10 @@ def _is_order_open(first: Found, second: Found) -> bool:
     return not (mine.day and mine.day == theirs.day and (is_one_flight or is_satellite))
 
 
+def _has_date(file: Found) -> bool:
+    return file.taken is not None and file.taken.origin != EXPORT
+
+
 def _kind(file: Found) -> object:
     """Return what the tiles of one flight are likely to have in common."""
     return file.parts[-2], re.sub(r"\d+", "#", file.parts[-1]), str(file.taken)
@@ -150,8 +155,10 @@ def refuse_unknown_order(files: Sequence[Found]) -> None:
     compared: set[frozenset[Found]] = set()
     kinds: Counter[object] = Counter()
     for first, second, share in sorted(overlaps(rasters, rasters), key=lambda pair: -pair.share):
-        if share < _EDGE_SHARE or len(compared) >= _MOST_PAIRS:
+        if share < _SLIVER_SHARE or len(compared) >= _MOST_PAIRS:
             return
+        if share < _EDGE_SHARE and _has_date(first) == _has_date(second):
+            continue
         pair, kind = frozenset((first, second)), frozenset((_kind(first), _kind(second)))
         if pair in compared or kinds[kind] >= _PAIRS_OF_A_KIND or not _is_order_open(first, second):
             continue
