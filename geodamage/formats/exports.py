@@ -2,164 +2,113 @@
 
 from __future__ import annotations
 
-import html
-import re
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import geopandas as gpd
+import msgspec
 import numpy as np
 import pandas as pd
 import shapely
 
-from ..errors import OutputError
-from ..geodesy import WGS84
-from ..layers import in_crs, usable, without_collisions
-from ..palette import NOT_ASSESSED_COLOUR, title
+from ..geodesy import WGS84, reproject
+from ..layers import usable, without_collisions
+from .cells import batches, plain_values
+from .kml import write_placemarks
+from .xlsx import write_sheet
 
-__all__ = ["with_position", "write_csv", "write_geojson", "write_kml", "write_xlsx"]
+__all__ = ["Export", "write_csv"]
 
-_XLSX_ROWS = 1_048_575
-_FORMULA = re.compile(r"\s*[=+\-@\t\r](?!\d+([.,]\d+)?$)")
-
-
-def _in_degrees(frame: gpd.GeoDataFrame) -> np.ndarray:
-    return usable(in_crs(frame, "", WGS84 if frame.crs else None))
+_DECIMALS = 7
+_FORMULA = r"\s*[=+\-@\t\r]"
+_SIGNED_NUMBER = r"\s*[+\-]\d+([.,]\d+)?"
 
 
-def with_position(frame: gpd.GeoDataFrame) -> pd.DataFrame:
-    """Return the attributes with the longitude and latitude, or x and y, of a point on each."""
-    points = shapely.point_on_surface(_in_degrees(frame))
-    names = ("longitude", "latitude") if frame.crs else ("x", "y")
-    position = dict(
-        zip(names, (shapely.get_x(points).round(7), shapely.get_y(points).round(7)), strict=True)
-    )
-    return without_collisions(frame, names).assign(**position)
-
-
-def _inert(value: Any) -> Any:
+def _inert(texts: pd.Series) -> pd.Series:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+    texts = texts.astype("string")
+    is_formula = texts.str.match(_FORMULA) & ~texts.str.fullmatch(_SIGNED_NUMBER)
+    return texts.mask(is_formula.fillna(False), "'" + texts)
+
+
+@dataclass(frozen=True)
+class Export:
+    """A layer made ready once, to be written in any of the formats."""
+
+    attributes: pd.DataFrame
+    shapes: np.ndarray
+    """Flat, valid shapes in the layer's own CRS."""
+    crs: str | None
+    located: pd.DataFrame
+    """The attributes with the longitude and latitude, or x and y, of a point on each shape."""
+
+    @classmethod
+    def of(cls, frame: gpd.GeoDataFrame) -> Export:
+        crs = frame.crs.to_wkt() if frame.crs else None
+        shapes = usable(frame.geometry.to_numpy())
+        points = shapely.point_on_surface(shapes)
+        xy = reproject(np.column_stack([shapely.get_x(points), shapely.get_y(points)]), crs, WGS84)
+        xy = np.where(np.isfinite(xy), xy.round(_DECIMALS), np.nan)
+        x, y = ("longitude", "latitude") if crs else ("x", "y")
+        located = without_collisions(frame, (x, y)).assign(**{x: xy[:, 0], y: xy[:, 1]})
+        return cls(without_collisions(frame, ()), shapes, crs, located)
+
+    @cached_property
+    def degrees(self) -> np.ndarray:
+        """The shapes in longitude and latitude, with their outer rings anticlockwise."""
+        xy, owners = shapely.get_coordinates(self.shapes, return_index=True)
+        xy = reproject(xy, self.crs, WGS84)
+        lost = ~np.isfinite(xy).all(axis=1)
+        xy[lost] = 0
+        # A shape across the antimeridian keeps to one side of it, or it would span the world.
+        turns = np.round((xy[:, 0] - self.located["longitude"].to_numpy()[owners]) / 360)
+        xy[:, 0] -= 360 * np.nan_to_num(turns)
+        shapes = shapely.set_coordinates(self.shapes.copy(), xy.round(_DECIMALS))
+        shapes[owners[lost]] = None
+        backwards = ~shapely.is_ccw(shapely.get_exterior_ring(shapes))
+        backwards |= shapely.get_num_interior_rings(shapes) > 0
+        shapes[backwards] = shapely.orient_polygons(shapes[backwards])
+        return np.asarray(shapes)
+
+    def write_csv(self, path: Path) -> None:
+        table = self.located.copy()
+        for name in table.select_dtypes(["string", "object"]):
+            table[name] = _inert(table[name])
+        table.columns = _inert(table.columns.to_series())
+        # Without the byte-order mark, Excel reads UTF-8 as the local code page.
+        table.to_csv(path, index=False, encoding="utf-8-sig", lineterminator="\r\n")
+
+    def write_xlsx(self, path: Path) -> None:
+        write_sheet(path, path.stem, self.located)
+
+    def write_geojson(self, path: Path) -> None:
+        """Write RFC 7946 GeoJSON. GDAL's writer takes three times as long."""
+        names = list(self.attributes.columns)
+        with open(path, "wb") as file:
+            file.write(b'{"type":"FeatureCollection","features":[\n')
+            for rows in batches(np.arange(len(self.shapes))):
+                columns = [plain_values(values) for _, values in self.attributes.iloc[rows].items()]
+                features = [
+                    {
+                        "type": "Feature",
+                        "properties": dict(zip(names, values, strict=True)),
+                        "geometry": msgspec.Raw(shape or "null"),
+                    }
+                    for shape, *values in zip(
+                        shapely.to_geojson(self.degrees[rows]), *columns, strict=True
+                    )
+                ]
+                if rows[0] > 0:
+                    file.write(b",\n")
+                file.write(msgspec.json.encode(features)[1:-1])
+            file.write(b"\n]}\n")
+
+    def write_kml(self, path: Path, labels: pd.Series, legend: Mapping[str, str]) -> None:
+        write_placemarks(path, self.attributes, self.degrees, labels, legend)
 
 
 def write_csv(path: Path, frame: gpd.GeoDataFrame) -> None:
-    table = with_position(frame)
-    for name in table.select_dtypes(["string", "object"]):
-        table[name] = table[name].map(_inert, na_action="ignore")
-    # Without the byte-order mark, Excel reads UTF-8 as the local code page.
-    table.rename(columns=_inert).to_csv(
-        path, index=False, encoding="utf-8-sig", lineterminator="\r\n"
-    )
-
-
-def _plain_rows(table: pd.DataFrame) -> list[list[Any]]:
-    dates = dict.fromkeys(table.select_dtypes(["datetime", "datetimetz"]), "string")
-    return list(table.astype(dates).astype(object).where(table.notna(), None).to_numpy().tolist())
-
-
-def write_xlsx(path: Path, frame: gpd.GeoDataFrame) -> None:
-    import xlsxwriter
-
-    if len(frame) > _XLSX_ROWS:
-        raise OutputError(
-            f"{len(frame):,} rows are more than a sheet holds; choose other formats with --export."
-        )
-    table = with_position(frame)
-    # A sheet keeps 15 digits, so longer ids go in as text.
-    long = [name for name in table.select_dtypes("integer") if (table[name].abs() >= 10**15).any()]
-    with (
-        open(path, "wb") as file,
-        xlsxwriter.Workbook(file, {"constant_memory": True, "nan_inf_to_errors": True}) as book,
-    ):
-        sheet = book.add_worksheet("buildings")
-        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
-        sheet.set_column(0, len(table.columns), 15)
-        sheet.freeze_panes(1, 0)
-        sheet.autofilter(0, 0, len(table), len(table.columns) - 1)
-        sheet.write_row(0, 0, list(table.columns), book.add_format({"bold": True}))
-        for number, row in enumerate(_plain_rows(table.astype(dict.fromkeys(long, "string"))), 1):
-            sheet.write_row(number, 0, row)
-
-
-def write_geojson(path: Path, frame: gpd.GeoDataFrame) -> None:
-    frame.set_geometry(gpd.GeoSeries(_in_degrees(frame), frame.index, "EPSG:4326")).to_file(
-        path, driver="GeoJSON", RFC7946="YES"
-    )
-
-
-def _xml(value: Any) -> str:
-    return html.escape(re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", " ", str(value)))
-
-
-def _tag(name: str, *inside: str) -> str:
-    return f"<{name}>{''.join(inside)}</{name}>"
-
-
-def _kml_geometry(shape: shapely.Geometry) -> str:
-    def coordinates(part: shapely.Geometry) -> str:
-        pairs = (f"{x:.7f},{y:.7f}" for x, y in shapely.get_coordinates(part).tolist())
-        return _tag("coordinates", " ".join(pairs))
-
-    def polygon(part: shapely.Geometry) -> str:
-        sides = ["outer", *["inner"] * len(part.interiors)]
-        rings = zip(sides, (part.exterior, *part.interiors), strict=True)
-        return _tag(
-            "Polygon",
-            *(
-                _tag(f"{side}BoundaryIs", _tag("LinearRing", coordinates(ring)))
-                for side, ring in rings
-            ),
-        )
-
-    if not shape.area > 0:
-        return f"<Point>{coordinates(shape.representative_point())}</Point>"
-    if shape.geom_type == "Polygon":
-        return polygon(shape)
-    parts = shapely.get_parts(shapely.get_parts(shape))
-    return _tag("MultiGeometry", *(polygon(part) for part in parts if part.area > 0))
-
-
-def write_kml(
-    path: Path, frame: gpd.GeoDataFrame, labels: pd.Series, legend: Mapping[str, str]
-) -> None:
-    """Write a folder of placemarks a class, in its colour."""
-    table, shapes = without_collisions(frame, ()), _in_degrees(frame)
-    rows, names = _plain_rows(table), [_xml(name) for name in table.columns]
-    with open(path, "w", encoding="utf-8") as file:
-        file.write(
-            '<?xml version="1.0" encoding="UTF-8"?>\n<kml xmlns="http://www.opengis.net/kml/2.2"><Document>\n'
-        )
-        classes = list(dict.fromkeys([*legend, *labels]))
-        for number, name in enumerate(classes):
-            colour = bytes.fromhex(legend.get(name, NOT_ASSESSED_COLOUR)[1:])[::-1].hex()
-            lines = _tag("LineStyle", _tag("color", "ff", colour), _tag("width", "2"))
-            lines += _tag("PolyStyle", _tag("color", "80", colour))
-            file.write(
-                "<Style "
-                f'id="c{number}"><IconStyle><color>ff{colour}</color></IconStyle>{lines}</Style>\n'
-            )
-        for number, name in enumerate(classes):
-            file.write(f"<Folder><name>{_xml(title(name))}</name>\n")
-            for index in np.flatnonzero(labels == name):
-                cells = [
-                    (n, _xml(value))
-                    for n, value in zip(names, rows[index], strict=True)
-                    if value is not None
-                ]
-                # Viewers show a description as HTML, so its text is escaped a second time.
-                balloon = html.escape(
-                    "<br>".join(f"{n}: {value}" for n, value in cells), quote=False
-                )
-                data = "".join(
-                    f'<Data name="{n}"><value>{value}</value></Data>' for n, value in cells
-                )
-                shape = "" if shapes[index] is None else _kml_geometry(shapes[index])
-                file.write(
-                    f"<Placemark><name>{cells[0][1]}</name><description>{balloon}</description>"
-                )
-                file.write(
-                    f"<styleUrl>#c{number}</styleUrl><ExtendedData>{data}</ExtendedData>{shape}</Placemark>\n"
-                )
-            file.write("</Folder>\n")
-        file.write("</Document></kml>\n")
+    """Write a layer's attributes, with the position of a point on each feature."""
+    Export.of(frame).write_csv(path)
