@@ -17,7 +17,10 @@ from . import options
 def command(**arguments: Any) -> None:
     """Make the web map again, at full sharpness and with the latest verdicts.
 
+    DIR is a folder that infer wrote. Its imagery must still be where it was: a map is never
+    replaced by one that shows less.
+
     \b
-    geodamage map after-assessment
+    geodamage map suburb
     """
     options.say(f"The map is {geodamage.web_map(**arguments)}")

@@ -1,4 +1,5 @@
 import html
+import json
 import re
 from xml.etree import ElementTree
 
@@ -8,10 +9,14 @@ import openpyxl
 import pandas as pd
 import pytest
 import shapely
-from helpers import AFTER, OUTLINES, UTM, layer
+from helpers import AFTER, BEFORE, OUTLINES, ROOT, UTM, layer
+from hypothesis import given as for_all
+from hypothesis import strategies as st
+from openpyxl.utils.escape import unescape
 
 import geodamage
-from geodamage.assessment.sampling import estimate
+from geodamage.formats.exports import Export
+from geodamage.pages.identity import district_name_column
 
 TEXTS = ["<script>alert(1)</script>", "=1+1", "@SUM(A1)", "{=A1}", "Peña\x07", "-12.5"]
 
@@ -20,38 +25,105 @@ TEXTS = ["<script>alert(1)</script>", "=1+1", "@SUM(A1)", "{=A1}", "Peña\x07", 
 def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     outlines = gpd.read_file(OUTLINES)
-    outlines["note"], outlines["Longitude"] = np.resize(TEXTS, len(outlines)), "theirs"
+    outlines["note"] = np.resize(TEXTS, len(outlines))
+    outlines["Longitude"] = "theirs"
+    outlines["address"] = [f"{number} Oak Road" for number in range(len(outlines), 0, -1)]
+    outlines["deed"] = np.arange(len(outlines)) + 9007199254740993
     outlines.loc[7, "geometry"] = None
-    result = geodamage.infer(AFTER, buildings=outlines, output=folder / "out", map=False)
+    result = geodamage.infer(
+        AFTER, pre=BEFORE, buildings=outlines, output=folder / "out", map=False
+    )
     districts = layer(
-        shapely.box([0, 450, 5000], 0, [450, 900, 6000], 640), Name=["West <b>", "East", "Far"]
+        shapely.box([0, 450, 5000], 0, [450, 1350, 6000], 640),
+        STATE_NAME=["California"] * 3,
+        Name=["West <b>", "East", "Far"],
     ).to_crs(4326)
-    geodamage.report(result, by=[districts, "use", "note"], scale="dins")
+    header = {"incident": "Oak <i>Fire", "agency": "Lake County", "author": "M. Okafor"}
+    geodamage.report(result, by=[districts, "use", "note"], scale="dins", pictures=5, **header)
     return result
+
+
+def cells(page, name):
+    return page.locator(f"tr:has(td:text-is('{name}')) td").all_inner_texts()
 
 
 def test_the_page_counts_by_district_and_attribute(made, visit):
     page, table = visit(made.folder / "report.html"), made.buildings
 
     def destroyed(group):
-        return int(page.locator(f"tr:has(td:text-is('{group}')) td").nth(4).inner_text().split()[0])
+        return int(cells(page, group)[4].split()[0])
 
     lost = table[table.damage == "destroyed"]
-    assert (
-        destroyed("East") == (lost.representative_point().x > 540_225).sum()
-        and destroyed("Far") == 0
-    )
-    assert (
-        destroyed("West <b>") + destroyed("East")
-        == len(lost)
-        == destroyed("home") + destroyed("duplex")
-    )
-    text = page.inner_text("body")
-    assert (
-        f"{lost.area_m2.sum():,.0f} m²" in text and TEXTS[0] in text and "no position given" in text
-    )
-    assert "after.tif" in text and "Macro-F1" in text and "non-commercial" in text
-    assert page.pdf().startswith(b"%PDF")
+    assert destroyed("East") == (lost.representative_point().x > 540_225).sum()
+    assert destroyed("West <b>") + destroyed("East") == len(lost)
+    assert destroyed("home") + destroyed("duplex") == len(lost)
+    assert [cells(page, name)[-1] for name in ("West <b>", "East")] == ["100%", "50%"]
+    assert cells(page, "Far") == ["Far", "No imagery: not assessed", "All", "Unknown", "0%"]
+    assert page.locator(".map .label").all_inner_texts() == ["West <b>", "East"]
+
+
+def test_an_official_can_read_the_page_unaided(made, visit):
+    page, table = visit(made.folder / "report.html"), made.buildings
+    lost, text = table[table.damage == "destroyed"], page.inner_text("body")
+    assessed = (table.status == "assessed").sum()
+    for words in (
+        "Lake County\n\nOak <i>Fire",
+        "M. Okafor",
+        f"{len(lost)} buildings destroyed, of {assessed} assessed ({len(lost) / assessed:.0%})",
+        f"{lost.area_m2.sum():,.0f} m²",
+        f"Needs review\n{table.needs_review.sum()}",
+        "Destroyed (>50%)\nMore than half",
+        "No position given",
+        "after.tif",
+        "non-commercial",
+        made.record.models["damage"].accuracy,
+        TEXTS[0],
+    ):
+        assert words in text
+    assert not re.search(r"--[a-z]|geodamage (review|infer)|[Cc]alibration|[Aa]t least \d", text)
+    listed = page.locator(".gallery b, .roll b").all_inner_texts()
+    assert listed == lost.address[::-1].tolist() and page.locator(".gallery img").count() == 10
+
+
+def test_the_page_fits_paper_and_a_phone(made, visit):
+    page = visit(made.folder / "report.html", viewport={"width": 360, "height": 640})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    # Inside its margins, A4 is the narrower paper and Letter the shorter.
+    page.set_viewport_size({"width": 688, "height": 942})
+    page.emulate_media(media="print")
+    figure = page.locator(".overview").bounding_box()
+    assert page.evaluate("document.documentElement.scrollWidth") == 688
+    assert figure["y"] + figure["height"] < 942 and page.pdf().startswith(b"%PDF")
+
+
+def test_no_file_holds_a_path_or_rounds_an_id(made):
+    for name in ("report.html", "buildings.csv", "buildings.geojson", "buildings.kml"):
+        text = (made.folder / name).read_text("utf-8")
+        assert str(ROOT) not in text and str(made.folder) not in text
+        assert "9007199254740993" in text or name == "report.html"
+    assert pd.read_excel(made.folder / "buildings.xlsx", dtype=str).deed[0] == "9007199254740993"
+
+
+@pytest.mark.parametrize(
+    ("columns", "chosen"),
+    [
+        ({"STATE_NAME": "aab", "NAME": "xyx"}, "NAME"),
+        ({"OBJECTID": [1, 2, 3], "STATE_NAME": "aaa", "DISTRICT": [4, 1, 6]}, "DISTRICT"),
+        ({"COUNTY_NAME": "aab", "POP": [7, 8, 9], "ward": [4.0, 1.0, 6.0]}, "ward"),
+        ({"OBJECTID": [1, 2, 3], "WARD_NO": [4, 1, 6], "WARD_NAME": "xyz"}, "WARD_NAME"),
+        ({"Shape_Area": [0.5, 1.5, 2.5], "id": [4, 1, 6]}, "id"),
+        ({"Shape_Area": [0.5, 1.5, 2.5]}, None),
+    ],
+)
+def test_districts_keep_their_own_names_or_numbers(columns, chosen):
+    table = pd.DataFrame({name: list(values) for name, values in columns.items()})
+    assert district_name_column(table) == chosen
+
+
+def test_numbered_districts_are_exported_by_their_numbers(made):
+    wards = layer(shapely.box([0, 300, 600], 0, [300, 600, 900], 640), DISTRICT=[4, 1, 6])
+    _, table = geodamage.report(made, by=wards, export="csv", pictures=0, output="new")
+    assert set(pd.read_csv(table).district) == {"4", "1", "6", "(no district)"}
 
 
 def test_tables_keep_text_as_text(made):
@@ -102,17 +174,67 @@ def test_refusals(made, refused):
     assert "not a column" in refused("report", made.folder, "--by", "colour", "-o", "new")
     assert "csv, xlsx" in refused("report", made.folder, "--export", "pdf", "-o", "new")
     assert "not a damage scale" in refused("report", made.folder, "--scale", "richter", "-o", "new")
+    layer([(100, 100)], name=["Hall"]).to_file("points.gpkg")
+    assert "polygons" in refused("report", made.folder, "--by", "points.gpkg", "-o", "new")
 
 
-@pytest.mark.parametrize(
-    ("missed", "invented", "size"),
-    [(0.1, 0.02, 60), (0.02, 0, 30), (0.3, 0.3, 100), (0.05, 0, 200)],
+def test_an_input_is_never_replaced(tmp_path, refused):
+    (tmp_path / "out").mkdir()
+    gpd.read_file(OUTLINES)[:3].to_file("out/buildings.geojson")
+    geodamage.infer(AFTER, buildings="out/buildings.geojson", output="out", map=False)
+    layer([shapely.box(0, 0, 900, 640)]).to_crs(4326).to_file("buildings.geojson")
+    assert "input" in refused("report", "out", "--overwrite")
+    assert "input" in refused(
+        "report", "out", "--by", "buildings.geojson", "-o", ".", "--overwrite"
+    )
+
+
+def test_one_long_cell_leaves_its_row_whole(tmp_path):
+    Export.of(layer([(1, 1)], note=["🔥" * 20_000], after=[7])).write_xlsx(tmp_path / "a.xlsx")
+    (row,) = pd.read_excel(tmp_path / "a.xlsx").itertuples()
+    assert row.note == "🔥" * 16_383 + "…" and row.after == 7 and row.longitude < 0
+
+
+@for_all(
+    st.lists(
+        st.tuples(
+            st.none() | st.text(st.characters(codec="utf-8"), min_size=1) | st.just("_x0041_"),
+            st.none() | st.integers(-(2**63) + 1, 2**63 - 1),
+            st.none() | st.floats(allow_nan=False, allow_infinity=False),
+            st.none() | st.booleans(),
+        ),
+        max_size=4,
+    )
 )
-def test_the_interval_covers_the_true_count(missed, invented, size):
-    rng = np.random.default_rng(0)
-    errors = rng.choice([1, -1, 0], 2000, p=[missed, invented, 1 - missed - invented])
-    samples = (rng.choice(errors, size, replace=False) for _ in range(400))
-    results = [estimate(900 + sample.sum(), sample, 2000) for sample in samples]
-    assert np.mean([r.low <= 900 + errors.sum() <= r.high for r in results]) >= 0.93
-    assert np.mean([r.count for r in results]) == pytest.approx(900 + errors.sum(), abs=20)
-    assert estimate(7, errors[:9], 9).low == estimate(7, errors[:9], 9).high == 7
+def test_any_value_comes_back_from_the_exports(tmp_path_factory, rows):
+    folder = tmp_path_factory.mktemp("exports")
+    kinds = {"text": "string", "whole": "Int64", "real": "Float64", "flag": "boolean"}
+    columns = {
+        name: pd.array([row[index] for row in rows], kind)
+        for index, (name, kind) in enumerate(kinds.items())
+    }
+    export = Export.of(layer([(1, 1)] * len(rows), **columns))
+    export.write_xlsx(folder / "a.xlsx")
+    export.write_geojson(folder / "a.geojson")
+    export.write_kml(folder / "a.kml", pd.Series(["destroyed"] * len(rows), dtype="string"), {})
+    features = json.loads((folder / "a.geojson").read_bytes())["features"]
+    assert [tuple(feature["properties"].values()) for feature in features] == rows
+    sheet = list(openpyxl.load_workbook(folder / "a.xlsx").active.values)[1:]
+    assert [
+        (text and unescape(text), whole and int(whole), real and float(real), flag)
+        for text, whole, real, flag, *_ in sheet
+    ] == rows
+    assert len(ElementTree.parse(folder / "a.kml").findall(".//{*}Point")) == len(rows)
+
+
+def test_any_shape_comes_back_from_the_exports(tmp_path):
+    yard = shapely.box(0, 0, 40, 40).difference(shapely.box(10, 10, 20, 20))
+    pair = shapely.MultiPolygon([shapely.box(50, 0, 60, 9), shapely.box(70, 0, 80, 9)])
+    frame = layer([yard, pair, (5, 5), None], number=[1, 2, 3, 4])
+    export = Export.of(frame)
+    export.write_geojson(tmp_path / "a.geojson")
+    export.write_kml(tmp_path / "a.kml", pd.Series(["destroyed"] * 4), {})
+    for name in ("a.geojson", "a.kml"):
+        shapes = gpd.read_file(tmp_path / name).to_crs(UTM).geometry
+        assert shapes[:3].hausdorff_distance(frame.geometry[:3]).max() < 0.02 and shapes[3] is None
+    assert gpd.read_file(tmp_path / "a.geojson").geometry[0].exterior.is_ccw

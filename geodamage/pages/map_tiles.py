@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 import shapely
 from affine import Affine
-from PIL import Image
 
 from ..box import Box
 from ..geodesy import parse_crs, period, reproject
@@ -21,9 +22,13 @@ from ..imagery import View
 from ..workers import in_threads
 from .pictures import jpeg
 
-__all__ = ["TILE", "Frame", "tiles"]
+__all__ = ["TILE", "Frame", "Tile", "TileCutter"]
 
 TILE = 512
+_HALF = TILE // 2
+_QUALITY = 80
+_MARGIN = 64
+"""Pixels of ground that are kept around a building, where only buildings matter."""
 _MERCATOR = parse_crs(3857, "")
 _WORLD = period(_MERCATOR) or 0.0
 
@@ -67,73 +72,133 @@ class Frame:
         }
 
 
-def _encode(image: np.ndarray, is_mask: bool) -> tuple[str, bytes]:
-    if not is_mask and image[..., 3].all():
-        return "jpeg", jpeg(cv2.cvtColor(image, cv2.COLOR_RGBA2RGB), 80)
-    if is_mask:
-        return "png", cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGBA2BGRA))[1].tobytes()
+@dataclass(frozen=True)
+class Tile:
+    name: str
+    """`zoom_x_y`."""
+    ending: str
+    """The rest of the file's name, after a dot."""
+    data: bytes
+    stencil: bytes | None = None
+    """A PNG that is transparent where a JPEG has no imagery. It costs far less than WebP."""
+
+
+@dataclass(frozen=True)
+class _Picture:
+    x: int
+    y: int
+    rgb: np.ndarray
+    shown: np.ndarray
+
+    def halved(self) -> _Picture:
+        rgb = cv2.resize(self.rgb, (_HALF, _HALF), interpolation=cv2.INTER_AREA)
+        return _Picture(self.x, self.y, rgb, self.shown[::2, ::2])
+
+
+def _stencil(shown: np.ndarray) -> bytes:
+    from PIL import Image
+
     data = io.BytesIO()
-    Image.fromarray(image).save(data, "WEBP", quality=80, method=0)
-    return "webp", data.getvalue()
+    Image.fromarray(shown).save(data, "PNG", transparency=0)
+    return data.getvalue()
 
 
 def _depth_first(x: int, y: int) -> int:
+    """Return a tile's rank in an order that keeps the children of each coarser tile together."""
+    # Reading binary digits in base 4 leaves a gap after each, for the digits of the other axis.
     return int(f"{x:b}", 4) + 2 * int(f"{y:b}", 4)
 
 
-def tiles(
-    view: View,
-    frame: Frame,
-    workers: int,
-    is_mask: bool = False,
-    only: shapely.STRtree | None = None,
-) -> Iterator[tuple[str, str, bytes]]:
-    """Yield the name (`zoom_x_y`), format and bytes of each tile that shows anything.
+@dataclass(frozen=True)
+class TileCutter:
+    """Cuts a view, which lies on a frame's grid, into the tiles of every zoom level."""
 
-    With `only`, tiles that meet none of its geometries are left out.
-    """
-    cells = [
-        cell
-        for cell in view.blocks(TILE)
-        if only is None or len(only.query(shapely.box(*cell.grown(64).bounds)))
-    ]
-    places = sorted(
-        ((frame.x + c.col // TILE, frame.y + c.row // TILE, c) for c in cells),
-        key=lambda p: _depth_first(*p[:2]),
-    )
-    depth = min(
-        math.ceil(math.log2(max(frame.grid.width, frame.grid.height, TILE) / TILE)) + 2, frame.zoom
-    )
+    view: View
+    frame: Frame
+    is_mask: bool = False
+    only: shapely.STRtree | None = None
+    """Shapes in the frame's pixels. Tiles that are near none of them are left out."""
+    earlier: Path | None = None
+    """A folder of tiles from an earlier map. Those whose imagery is the same are used again."""
 
-    def leaf(place: tuple[int, int, Box]) -> tuple[np.ndarray, tuple[str, bytes]] | None:
-        pixels = view.read(place[2])
-        shown = cv2.cvtColor(pixels.rgb, cv2.COLOR_RGB2GRAY) > 0 if is_mask else pixels.valid
-        image = cv2.cvtColor(pixels.rgb, cv2.COLOR_RGB2RGBA)
-        image[..., 3] *= shown
-        return (_halved(image), _encode(image, is_mask)) if shown.any() else None
+    def tiles(self, workers: int) -> Iterator[Tile]:
+        """Yield each tile that shows anything."""
+        cells = sorted(self._cells(), key=lambda cell: _depth_first(*self._position(cell)))
+        longest = max(self.frame.grid.width, self.frame.grid.height, TILE)
+        depth = min(math.ceil(math.log2(longest / TILE)) + 2, self.frame.zoom)
+        parents: dict[int, _Picture] = {}
 
-    parents: dict[int, tuple[int, int, np.ndarray]] = {}
+        def finish(level: int) -> Iterator[Tile]:
+            picture = parents.pop(level)
+            yield self._encode(picture, level)
+            yield from lift(level + 1, picture.halved())
 
-    def flush(level: int) -> Iterator[tuple[str, str, bytes]]:
-        x, y, image = parents.pop(level)
-        yield f"{frame.zoom + 1 - level}_{x}_{y}", *_encode(image, is_mask)
-        yield from lift(level + 1, x, y, _halved(image))
+        def lift(level: int, quarter: _Picture) -> Iterator[Tile]:
+            if level > depth:
+                return
+            x, col = divmod(quarter.x, 2)
+            y, row = divmod(quarter.y, 2)
+            if level in parents and (parents[level].x, parents[level].y) != (x, y):
+                yield from finish(level)
+            if level not in parents:
+                blank = np.zeros((TILE, TILE, 3), np.uint8)
+                parents[level] = _Picture(x, y, blank, np.zeros((TILE, TILE), bool))
+            place = np.s_[row * _HALF : (row + 1) * _HALF, col * _HALF : (col + 1) * _HALF]
+            parents[level].rgb[place] = quarter.rgb
+            parents[level].shown[place] = quarter.shown
 
-    def lift(level: int, x: int, y: int, quarter: np.ndarray) -> Iterator[tuple[str, str, bytes]]:
-        if level > depth:
-            return
-        if level in parents and parents[level][:2] != (x // 2, y // 2):
-            yield from flush(level)
-        image = parents.setdefault(level, (x // 2, y // 2, np.zeros((TILE, TILE, 4), np.uint8)))[2]
-        image.reshape(2, TILE // 2, 2, TILE // 2, 4)[y % 2, :, x % 2] = quarter
+        for tile, quarter in filter(None, in_threads(self._leaf, cells, workers)):
+            yield tile
+            yield from lift(1, quarter)
+        while parents:
+            yield from finish(min(parents))
 
-    for (x, y, _), made in zip(places, in_threads(leaf, places, workers), strict=True):
-        if made:
-            yield f"{frame.zoom + 1}_{x}_{y}", *made[1]
-            yield from lift(1, x, y, made[0])
-    while parents:
-        yield from flush(min(parents))
+    def _cells(self) -> list[Box]:
+        cells = self.view.blocks(TILE)
+        if self.only is None or not cells:
+            return cells
+        areas = shapely.box(*np.array([cell.grown(_MARGIN).bounds for cell in cells]).T)
+        return [cells[index] for index in np.unique(self.only.query(areas)[0])]
 
+    def _position(self, cell: Box) -> tuple[int, int]:
+        return self.frame.x + cell.col // TILE, self.frame.y + cell.row // TILE
 
-def _halved(image: np.ndarray) -> np.ndarray:
-    return cv2.resize(image, (TILE // 2, TILE // 2), interpolation=cv2.INTER_AREA)
+    def _name(self, x: int, y: int, level: int) -> str:
+        return f"{self.frame.zoom + 1 - level}_{x}_{y}"
+
+    def _fingerprint(self, cell: Box) -> str:
+        """Return a word that changes whenever a cell's pixels might."""
+        scene = self.view.scene
+        sources = [scene.sources[i] for i in self.view.sources_at(shapely.box(*cell.bounds))]
+        stretches = [scene.stretches[source.dtype] for source in sources if not source.is_8_bit]
+        return hashlib.sha256(repr((sources, stretches)).encode()).hexdigest()[:10]
+
+    def _leaf(self, cell: Box) -> tuple[Tile, _Picture] | None:
+        """Return a tile of the finest level, and its picture at half the size."""
+        x, y = self._position(cell)
+        name = self._name(x, y, 0)
+        # Only a tile with imagery all over has the fingerprint in its name, as it needs no stencil.
+        ending = f"{self._fingerprint(cell)}.jpg"
+        if self.earlier and (kept := self.earlier / f"{name}.{ending}").is_file():
+            data = kept.read_bytes()
+            half = cv2.imdecode(np.frombuffer(data or b" ", np.uint8), cv2.IMREAD_REDUCED_COLOR_2)
+            if half is not None:
+                rgb = cv2.cvtColor(half, cv2.COLOR_BGR2RGB)
+                return Tile(name, ending, data), _Picture(x, y, rgb, np.ones(rgb.shape[:2], bool))
+        pixels = self.view.read(cell)
+        shown = cv2.cvtColor(pixels.rgb, cv2.COLOR_RGB2GRAY) > 0 if self.is_mask else pixels.valid
+        if not shown.any():
+            return None
+        picture = _Picture(x, y, pixels.rgb, shown)
+        return self._encode(picture, 0, ending), picture.halved()
+
+    def _encode(self, picture: _Picture, level: int, whole_ending: str = "jpg") -> Tile:
+        name = self._name(picture.x, picture.y, level)
+        if self.is_mask:
+            image = cv2.cvtColor(picture.rgb, cv2.COLOR_RGB2BGRA)
+            image[~picture.shown] = 0
+            return Tile(name, "png", cv2.imencode(".png", image)[1].tobytes())
+        data = jpeg(picture.rgb, _QUALITY)
+        if picture.shown.all():
+            return Tile(name, whole_ending, data)
+        return Tile(name, "jpg", data, _stencil(picture.shown))

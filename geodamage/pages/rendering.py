@@ -3,79 +3,131 @@
 from __future__ import annotations
 
 import html
-import json
+import os
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
-from pathlib import PureWindowsPath
-from typing import Any
+from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING, Any
 
-import folium
-import jinja2
-from branca.element import Element, MacroElement
+import msgspec
 
 from ..palette import title
 
-__all__ = ["asset", "offline_map", "render"]
+if TYPE_CHECKING:
+    import folium
+    import jinja2
 
-_BASE_MAP = "https://tile.openstreetmap.org/{z}/{x}/{y}.png"
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__, "web"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters |= {
-    "words": title,
-    "file_name": lambda path: PureWindowsPath(path).name,
-    "number": lambda value: f"{value:,.0f}",
-}
+__all__ = ["MapPage", "asset", "file_name", "offline_map", "render"]
+
+_MAP_OPTIONS = {"maxZoom": 26, "zoomSnap": 0.25, "fadeAnimation": False}
+_MAP_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+{head}
+<body style="margin: 0"><div id="map" style="position: fixed; inset: 0"></div>
+<script>
+var map = L.map("map", {options}).setView([0, 0], 1);
+{program}
+</script>
+</html>
+"""
+
+
+def file_name(path: str) -> str:
+    """Return a path without its folders, which are no business of a page that is passed on."""
+    return PureWindowsPath(path).name
 
 
 def asset(name: str) -> str:
     return (files(__package__) / "web" / name).read_text("utf-8")
 
 
+@cache
+def _templates() -> jinja2.Environment:
+    import jinja2
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "web"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "words": title,
+        "file_name": file_name,
+        "number": lambda value: f"{value:,.0f}",
+    }
+    return templates
+
+
 def render(template: str, **values: Any) -> str:
-    return _templates.get_template(template).render(**values)
+    return _templates().get_template(template).render(**values)
 
 
-class _Verbatim(Element):
-    """Branca treats an element's text as a template, which data must never be."""
-
-    def __init__(self, text: str) -> None:
-        super().__init__()
-        self.text = text
-
-    def render(self, **_: Any) -> str:
-        return self.text
+def _json(value: Any) -> str:
+    """Return JSON that is safe inside a script element. NaN and infinity become null."""
+    text = msgspec.json.encode(value, enc_hook=lambda number: number.tolist()).decode()
+    return text.replace("<", "\\u003c")
 
 
-class _Program(MacroElement):
-    def __init__(self, heading: str, scripts: Sequence[str], data: dict[str, Any]) -> None:
-        super().__init__()
-        self.heading, self.scripts = heading, scripts
-        self.data = json.dumps(
-            {"baseMap": _BASE_MAP, **data}, separators=(",", ":"), allow_nan=False
-        ).replace("<", "\\u003c")
+@dataclass(frozen=True)
+class MapPage:
+    """A map that carries Leaflet within it, and runs scripts from `web/` on some data."""
 
-    def render(self: Any, **_: Any) -> Any:
-        leaflet, page = files("xstatic.pkg.leaflet") / "data", self.get_root()
+    heading: str
+    scripts: Sequence[str]
+    data: dict[str, Any]
+
+    def _head(self) -> str:
+        leaflet = files("xstatic.pkg.leaflet") / "data"
         library = (leaflet / "leaflet.js").read_text("utf-8").partition("//# sourceMappingURL")[0]
         style = (leaflet / "leaflet.css").read_text("utf-8") + asset("map.css")
-        head = f"<title>{html.escape(self.heading)}</title><style>{style}</style>"
-        head += f"<script>{library}</script>"
-        page.header.add_child(_Verbatim(head), name="geodamage")
+        return (
+            f"<title>{html.escape(self.heading)}</title>"
+            f"<style>{style}</style><script>{library}</script>"
+        )
+
+    def _program(self, map_name: str) -> str:
         code = "\n".join(asset(name) for name in ("common.js", *self.scripts))
-        call = f"(function (map, data) {{\n{code}\n}})({self._parent.get_name()}, {self.data});"
-        page.script.add_child(_Verbatim(call), name="geodamage")
+        return f"(function (map, data) {{\n{code}\n}})({map_name}, {_json(self.data)});"
+
+    def html(self) -> str:
+        """Return the whole page. Importing folium for this would double a small map's cost."""
+        return _MAP_PAGE.format(
+            head=self._head(), options=_json(_MAP_OPTIONS), program=self._program("map")
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        Path(path).write_text(self.html(), "utf-8")
+
+    def to_folium(self) -> folium.Map:
+        """Return the same map as a folium map, to which a program can add layers of its own."""
+        import folium
+
+        page = folium.Map(tiles=None, **_MAP_OPTIONS)
+        page.default_js = []
+        page.default_css = []
+        page.glyphicons_css = ""
+        head = self._head()
+        program = self._program(page.get_name())
+
+        class Program(folium.MacroElement):
+            def render(self, **_: Any) -> None:
+                # Folium treats an element's text as a template, so the data goes in as a value.
+                for section, text in (
+                    (page.get_root().header, head),
+                    (page.get_root().script, program),
+                ):
+                    element = folium.Element("{{ this.text }}")
+                    element.text = text
+                    section.add_child(element, name="geodamage")
+
+        return page.add_child(Program())
 
 
-def offline_map(heading: str, scripts: Sequence[str], data: dict[str, Any]) -> folium.Map:
-    """Return a map that carries Leaflet within it, and runs scripts from `web/` on some data."""
-    page = folium.Map(
-        tiles=None, control_scale=True, max_zoom=26, zoom_snap=0.25, fade_animation=False
-    )
-    page.default_js, page.default_css, page.glyphicons_css = [], [], ""
-    page.add_child(_Program(heading, scripts, data))
-    return page
+def offline_map(heading: str, scripts: Sequence[str], data: dict[str, Any]) -> MapPage:
+    return MapPage(heading, scripts, data)

@@ -1,106 +1,224 @@
-"""`report.html`: a printable page of an assessment's counts, gaps, sources and error."""
+"""`report.html`: a page that an official can read unaided, on paper or on a phone."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import datetime as dt
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import geopandas as gpd
 import numpy as np
-import pandas as pd
 import shapely
 
 from ..assessment.sampling import correction
 from ..assessment.stored import StoredAssessment
-from ..assessment.summary import REASONS, caveats, is_lower_bound, not_assessed
-from ..layers import in_crs, usable
-from ..layers.attributes import as_text
-from ..palette import NOT_A_BUILDING, NOT_ASSESSED, NOT_ASSESSED_COLOUR
+from ..assessment.summary import REASONS, is_lower_bound, to_review
+from ..palette import NOT_ASSESSED, NOT_ASSESSED_COLOUR, title
+from .grade_words import Wording
+from .identity import Identity
+from .notes import counted, credits, missing_imagery, reader_notes
 from .pictures import OVERVIEW_PIXELS, data_url, overview, upright
 from .rendering import render
+from .report_lists import add_pictures, entries
+from .tallies import Districts, Tally, Units, groups_of
 
-__all__ = ["districts_of", "render_report"]
+__all__ = ["Request", "render_report"]
 
-_MOST_GROUPS = 200
-_OUTSIDE = "(no district)"
-
-
-def districts_of(
-    assessment: StoredAssessment, districts: gpd.GeoDataFrame, name: str, field: str | None
-) -> pd.Categorical:
-    """Return the name of the district that each building lies in; the first, if in several."""
-    texts = [c for c in districts.columns if pd.api.types.is_string_dtype(districts[c])]
-    field = field or next((c for c in texts if "name" in c.lower()), next(iter(texts), None))
-    given = as_text(districts[field]) if field else [None] * len(districts)
-    names = [text or f"District {number}" for number, text in enumerate(given, 1)]
-    points = shapely.point_on_surface(usable(assessment.rows.geometry.to_numpy()))
-    district, row = shapely.STRtree(points).query(
-        usable(in_crs(districts, name, assessment.crs)), "intersects"
-    )
-    first = np.full(len(points), len(names))
-    np.minimum.at(first, row, district)
-    found = np.array([*names, _OUTSIDE], object)[first]
-    return pd.Categorical(found, list(dict.fromkeys([*names, *found])))
+_MOST_CHANGES_LISTED = 200
 
 
-def _breakdown(assessment: StoredAssessment, groups: Any) -> dict[str, Any]:
-    """Count buildings, and add up their areas, by group and class."""
-    classes, real = list(assessment.counts), (assessment.labels != NOT_A_BUILDING).to_numpy()
-    if not isinstance(groups, pd.Categorical):
-        names = pd.Series(as_text(groups), dtype="string").fillna("(empty)")
-        common = names.value_counts().index[:_MOST_GROUPS].tolist()
-        names = names.where(names.isin(common), "(all others)")
-        groups = pd.Categorical(names, list(dict.fromkeys([*common, *names])))
-    table = pd.DataFrame(
-        {
-            "group": groups,
-            "label": pd.Categorical(assessment.labels.where(real), classes),
-            "area": assessment.rows["area_m2"],
-        }
-    )
-    grouped = table[real].groupby(["group", "label"], observed=False)["area"]
-    shape = len(groups.categories), len(classes)
-    counts, areas = (
-        grouped.size().to_numpy().reshape(shape),
-        grouped.sum().to_numpy().reshape(shape),
-    )
-    return {
-        "rows": [
-            {"name": n, "counts": c.tolist(), "areas": a.tolist()}
-            for n, c, a in zip(groups.categories, counts, areas, strict=True)
-        ]
-    }
+@dataclass(frozen=True)
+class Request:
+    """What the author wants in a report."""
+
+    incident: str | None
+    agency: str | None
+    author: str | None
+    scale: str | None
+    districts: Districts | None
+    columns: Sequence[str]
+    """Columns of the buildings to count by."""
+    address_column: str | None
+    pictures: int
+    """How many buildings get pictures, at most."""
 
 
-def render_report(
-    assessment: StoredAssessment, groupings: Mapping[str, Any], districts: np.ndarray | None
-) -> str:
-    """Return the page. `groupings` gives, under a heading, a group for each building."""
-    run, grid = assessment.record, upright(assessment.grid, OVERVIEW_PIXELS)
+@dataclass(frozen=True)
+class _Breakdown:
+    heading: str
+    units: Units
+    tallies: list[Tally]
+    imaged: dict[str, float] | None = None
+    """For districts, the share of each that has imagery."""
+
+
+def _percent(part: float, whole: float = 1.0) -> str:
+    """Return a share in whole percent. Only none is 0%, and only all is 100%."""
+    share = part / whole if whole else 0.0
+    if 0 < share < 0.005:
+        return "<1%"
+    if 0.995 <= share < 1 - 1e-6:
+        return ">99%"
+    return f"{share:.0%}"
+
+
+def _day(text: str) -> str:
+    """Return an ISO date with its month in words, which no country can misread."""
+    date = dt.date.fromisoformat(text[:10])
+    return f"{date.day} {date:%B %Y}"
+
+
+def _period(dates: Iterable[str | None]) -> str | None:
+    known = sorted({date[:10] for date in dates if date})
+    return " to ".join(map(_day, dict.fromkeys(known[:1] + known[-1:]))) or None
+
+
+def _figure(assessment: StoredAssessment, wording: Wording, request: Request) -> dict[str, Any]:
+    """Return the overview picture, with its scale bar and districts in the picture's pixels."""
+    grid = upright(assessment.grid, OVERVIEW_PIXELS)
     width = grid.width * grid.gsd
     step = 10 ** np.floor(np.log10(width / 5))
     bar = step * max(n for n in (1, 2, 5) if n * step <= width / 5)
-    whole = _breakdown(assessment, pd.Categorical(["All"] * len(assessment.rows), ["All"]))["rows"][
-        0
-    ]
+    districts = []
+    if request.districts:
+        frame = shapely.box(*grid.box.bounds)
+        shapes = shapely.make_valid(grid.to_pixels(request.districts.shapes, None))
+        for name, shape in zip(request.districts.names, shapes, strict=True):
+            if (shown := shape & frame).area > 0:
+                border = shapely.get_parts(shapely.get_parts(shown.simplify(0.5)))
+                districts.append(
+                    {
+                        "name": name,
+                        "label": shapely.maximum_inscribed_circle(
+                            max(border, key=shapely.area)
+                        ).coords[0],
+                        "rings": [
+                            " ".join(f"{x:.0f},{y:.0f}" for x, y in ring.coords)
+                            for ring in shapely.get_rings(border)
+                        ],
+                    }
+                )
+    colours = {name: grade.colour for grade in wording.grades for name in grade.classes}
+    return {
+        "picture": data_url(overview(assessment, masks=True, colours=colours)),
+        "width": grid.width,
+        "height": grid.height,
+        "bar": {"metres": bar, "share": bar / width} if assessment.record.has_scale else None,
+        "north": grid.crs is not None,
+        "districts": districts,
+    }
+
+
+def _breakdowns(
+    assessment: StoredAssessment, kinds: Sequence[Units], wording: Wording, request: Request
+) -> list[_Breakdown]:
+    found = []
+    if districts := request.districts:
+        imaged = districts.shares_in(assessment.imaged)
+        for units in kinds:
+            tallies = units.tallies(wording.grades, districts.holding(units.places))
+            found.append(_Breakdown("district", units, tallies, imaged))
+    for column in request.columns:
+        for units in kinds:
+            if column in units.table:
+                tallies = units.tallies(wording.grades, groups_of(units.table[column]))
+                found.append(_Breakdown(column, units, tallies))
+    return found
+
+
+def _lists(assessment: StoredAssessment, wording: Wording, request: Request) -> dict[str, Any]:
+    """Return the destroyed buildings under their headings, and what the last update changed."""
+    table = assessment.buildings
+    identity = Identity.of(table[assessment.user_columns], request.address_column)
+    districts = request.districts.holding(table.geometry.to_numpy()) if request.districts else None
+    worst = assessment.labels.isin(wording.worst).to_numpy()
+    word = wording.worst_word
+    groups = {f"{title(word)} buildings": worst}
+    if assessment.parcels is not None:
+        is_main = (table["parcel_role"] == "main").to_numpy(bool, na_value=False)
+        groups = {
+            f"{title(word)} addresses": worst & is_main,
+            f"Other {word} structures": worst & ~is_main,
+        }
+    listed = {
+        heading: entries(assessment, np.flatnonzero(chosen), identity, districts)
+        for heading, chosen in groups.items()
+        if chosen.any()
+    }
+    add_pictures(assessment, [e for group in listed.values() for e in group][: request.pictures])
+    values: dict[str, Any] = {"listed": listed, "id_name": identity.id_column, "update": None}
+    if (changes := assessment.changes) is None:
+        return values
+
+    def words(name: str) -> str:
+        grade = wording.grade_of(name)
+        return grade.label if grade else f"Not assessed ({REASONS.get(name, name)})"
+
+    is_new = changes["change"] == "new"
+    changed = changes[~is_new]
+    steps = {
+        number: (words(before), words(after))
+        for number, before, after in changed[["building_id", "before", "after"]].to_numpy().tolist()
+    }
+    # A building that only came into view is news as a count, but not one by one.
+    regraded = changed["building_id"][changed["before"].isin(assessment.legend)]
+    rows = np.flatnonzero(table["building_id"].isin(regraded))
+    new_steps = [("Not known (a new building)", words(after)) for after in changes["after"][is_new]]
+    values["update"] = {
+        "new": int(is_new.sum()),
+        "changed": len(changed),
+        "counts": Counter([*steps.values(), *new_steps]).most_common(),
+        "steps": steps,
+        "regraded": len(rows),
+        "entries": entries(assessment, rows, identity, districts)[:_MOST_CHANGES_LISTED],
+    }
+    return values
+
+
+def _gaps(units: Units) -> list[tuple[str, int]]:
+    """Return each reason why some were not assessed, with its count."""
+    statuses = units.table["status"][(units.labels == NOT_ASSESSED).fillna(False)]
+    return [(REASONS.get(name, name), count) for name, count in Counter(statuses).most_common()]
+
+
+def render_report(assessment: StoredAssessment, request: Request) -> str:
+    """Return the page."""
+    record = assessment.record
+    wording = Wording.of(assessment, request.scale)
+    addresses = Units.addresses(assessment)
+    kinds = [units for units in (addresses, Units.buildings(assessment)) if units]
     return render(
         "report.html",
-        run=run,
+        run=record,
+        request=request,
         name=assessment.folder.resolve().name,
-        colours={**assessment.legend, NOT_ASSESSED: NOT_ASSESSED_COLOUR},
-        floor="at least " * is_lower_bound(assessment),
-        whole=whole,
-        has_areas=assessment.rows["area_m2"].notna().any(),
-        caveats=caveats(assessment),
-        picture=data_url(overview(assessment, masks=True, borders=districts)),
-        bar={"metres": bar, "share": bar / width} if run.has_scale else None,
-        correction=correction(assessment),
-        breakdowns={
-            heading: _breakdown(assessment, groups) for heading, groups in groupings.items()
-        },
-        gaps=[
-            (status, REASONS.get(status, status), count)
-            for status, count in not_assessed(assessment).items()
+        wording=wording,
+        grey=NOT_ASSESSED_COLOUR,
+        totals=[
+            {
+                "units": units,
+                "tally": units.tallies(wording.grades)[0],
+                "worst": int(units.labels.isin(wording.worst).sum()),
+                "gaps": _gaps(units),
+            }
+            for units in kinds
         ],
-        pixel_masks={task: run.masks[task] for task in assessment.pixel_masks},
+        addresses=addresses,
+        is_lower_bound=is_lower_bound(assessment),
+        to_review=to_review(assessment),
+        notes=[*reader_notes(assessment), *missing_imagery(assessment)],
+        credits=credits(assessment),
+        figure=_figure(assessment, wording, request),
+        correction=correction(assessment),
+        breakdowns=_breakdowns(assessment, kinds, wording, request),
+        masks={task: record.masks[task] for task in assessment.pixel_masks},
+        periods={
+            date: _period(source.date for source in record.inputs.of_date(date))
+            for date in ("pre", "post")
+        },
+        percent=_percent,
+        day=_day,
+        counted=counted,
+        **_lists(assessment, wording, request),
     )

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-import folium
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import shapely
 
 from ..assessment.stored import StoredAssessment
-from ..assessment.summary import REASONS, caveats, is_lower_bound
+from ..assessment.summary import REASONS
+from ..formats.cells import plain_values
 from ..grid import Grid
 from ..imagery import Scene
 from ..layers import usable
-from ..palette import NOT_A_BUILDING, NOT_ASSESSED, NOT_ASSESSED_COLOUR, title
+from ..palette import NOT_A_BUILDING, NOT_ASSESSED, NOT_ASSESSED_COLOUR, UNSURE, title
 from ..workers import worker_count
-from .map_tiles import TILE, Frame, tiles
+from .identity import Identity
+from .map_tiles import TILE, Frame, TileCutter
+from .notes import credits, missing_imagery, reader_notes
 from .pictures import data_url
-from .rendering import offline_map
+from .rendering import MapPage, offline_map
+from .sightings import covered_buildings, measured_steps
+
+if TYPE_CHECKING:
+    import folium
 
 __all__ = [
     "build_map",
@@ -37,6 +44,8 @@ __all__ = [
 _INLINE_TILES = 64
 _NOTEBOOK_TILES = 200
 _SUBPIXEL = 4
+_EXACT_IN_JAVASCRIPT = 2**53
+_SCRIPTS = ("shapes.js", "popup.js", "search.js", "filters.js", "assessment.js")
 
 
 def tile_folder(page: Path) -> Path:
@@ -46,20 +55,26 @@ def tile_folder(page: Path) -> Path:
 def tile_layer(
     scene: Scene, frame: Frame, folder: Path | None, name: str, workers: int, **options: Any
 ) -> dict[str, Any]:
-    """Cut a scene into tiles, kept in a folder beside the page or else inside it."""
-    addresses = {}
-    for tile, kind, data in tiles(scene.on(frame.grid), frame, workers, **options):
-        if folder is None:
-            addresses[tile] = data_url(data, kind)
+    """Cut a scene into tiles, kept in a folder beside the page or else inside it.
+
+    `options` are those of `TileCutter`.
+    """
+    addresses, stencils = {}, {}
+    if folder:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for tile in TileCutter(scene.on(frame.grid), frame, **options).tiles(workers):
+        if folder:
+            (folder / name / f"{tile.name}.{tile.ending}").write_bytes(tile.data)
+            addresses[tile.name] = tile.ending
         else:
-            (folder / name).mkdir(parents=True, exist_ok=True)
-            (folder / name / f"{tile}.{kind}").write_bytes(data)
-            addresses[tile] = kind
+            addresses[tile.name] = data_url(tile.data, "png" if tile.ending == "png" else "jpeg")
+        if tile.stencil:
+            stencils[tile.name] = data_url(tile.stencil, "png")
     return {
-        "name": name,
         "zoom": frame.zoom + 1,
-        "folder": folder and f"{quote(folder.name)}/{name}",
+        "folder": folder and f"{quote(folder.name)}/{quote(name)}",
         "tiles": addresses,
+        "stencils": stencils,
     }
 
 
@@ -69,7 +84,8 @@ def shapes_data(geometries: np.ndarray, crs: str | None, grid: Grid) -> dict[str
     shapes[~(np.abs(shapely.bounds(shapes)) < 1e8).all(axis=1)] = None
     parts, owner = shapely.get_parts(shapes, return_index=True)
     parts, part = shapely.get_parts(parts, return_index=True)
-    owner, polygon = owner[part], shapely.area(parts) > 0
+    owner = owner[part]
+    polygon = shapely.area(parts) > 0
     rings, ring = shapely.get_rings(parts[polygon], return_index=True)
     paths = np.concatenate([rings, shapely.centroid(parts[~polygon])])
     owners = np.concatenate([owner[polygon][ring], owner[~polygon]])
@@ -84,136 +100,207 @@ def shapes_data(geometries: np.ndarray, crs: str | None, grid: Grid) -> dict[str
 
 
 def columns_data(rows: gpd.GeoDataFrame) -> dict[str, Any]:
-    """Return the attributes by column, as text where JavaScript's numbers would round them."""
+    """Return the attributes by column, exactly. Text that repeats is stored once."""
     columns: dict[str, Any] = {}
     for name, values in rows.drop(columns=rows.active_geometry_name).items():
-        if name.startswith("p_") or name.endswith("confidence"):
-            values = values.round(3) if values.dtype.kind == "f" else values
-        values = values if values.dtype.kind == "f" else values.astype("string")
-        if values.dtype.kind != "f" and values.nunique() * 4 < len(values):
+        if values.dtype.kind in "iu" and (values.abs() >= _EXACT_IN_JAVASCRIPT).any():
+            values = values.astype("string")
+        if values.dtype.kind not in "iuf" and values.nunique() * 4 < len(values):
             codes, texts = values.factorize()
-            columns[name] = {"codes": codes.tolist(), "texts": texts.tolist()}
+            columns[name] = {"codes": codes.tolist(), "texts": plain_values(pd.Series(texts))}
         else:
-            columns[name] = json.loads(values.to_json(orient="values"))
+            columns[name] = plain_values(values)
     return columns
 
 
-def _count_tiles(assessment: StoredAssessment, frame: Frame) -> int:
-    return sum(len(scene.on(frame.grid).blocks(TILE)) for scene in assessment.scenes.values())
+@dataclass(frozen=True)
+class _Cut:
+    """How a map's imagery is cut into tiles."""
+
+    gsd: float
+    workers: int
+    folder: Path | None = None
+    """Where the tiles go. With none, they go inside the page."""
+    earlier: Path | None = None
+    near_buildings: bool = False
 
 
-def _page(
-    assessment: StoredAssessment,
-    gsd: float,
-    folder: Path | None,
-    workers: int,
-    near_buildings: bool = False,
-) -> folium.Map:
+def _imagery_data(
+    assessment: StoredAssessment, frame: Frame, shapes: np.ndarray, cut: _Cut
+) -> dict[str, Any]:
+    """Return the tile layers, and where on them each building was seen."""
     grid = assessment.grid
-    frame = Frame.over(grid, gsd)
-    shapes = usable(assessment.rows.geometry.to_numpy())
-    only = shapely.STRtree(frame.grid.to_pixels(shapes, grid.crs)) if near_buildings else None
-    imagery = {
-        date: tile_layer(scene, frame, folder, date, workers, only=only)
-        for date, scene in assessment.scenes.items()
-    }
-    masks = []
-    for task in sorted(assessment.record.column_tasks):
-        # A mask of painted buildings only repeats their outlines, so a coarse one will do.
-        own = task in assessment.pixel_masks
+
+    def layer(scene: Scene, name: str, near: np.ndarray | None) -> dict[str, Any]:
+        only = None if near is None else shapely.STRtree(frame.grid.to_pixels(near, grid.crs))
+        earlier = cut.earlier and cut.earlier / name
+        return tile_layer(scene, frame, cut.folder, name, cut.workers, only=only, earlier=earlier)
+
+    def mask_layer(task: str) -> dict[str, Any]:
         mask = assessment.open_mask(task)
-        coarse = Frame.over(grid, max(gsd, mask.grid.gsd) * (1 if own else 4))
-        layer = tile_layer(mask, coarse, folder, task, workers, is_mask=True)
         legend = assessment.record.masks[task]
-        masks.append(
-            {
-                **layer,
-                "label": f"{title(task)} mask",
-                "shown": own,
-                "legend": [*zip(legend.classes, legend.colours, strict=True)][1:] * own,
-            }
+        own_frame = Frame.over(grid, max(cut.gsd, mask.grid.gsd))
+        return {
+            **tile_layer(mask, own_frame, cut.folder, task, cut.workers, is_mask=True),
+            "label": f"{title(task)} mask",
+            "legend": list(zip(map(title, legend.classes), legend.colours, strict=True))[1:],
+        }
+
+    steps = measured_steps(assessment)
+    moved = np.flatnonzero(steps.any(axis=(1, 2)))
+    middle = np.array([[grid.width, grid.height]]) / 2
+    ends = frame.grid.from_grid(grid, middle + steps[moved].reshape(-1, 2))
+    shifts = (ends - frame.grid.from_grid(grid, middle)).reshape(-1, 4).round(1)
+    return {
+        "imagery": {
+            date: layer(scene, date, shapes if cut.near_buildings else None)
+            for date, scene in assessment.scenes.items()
+        },
+        "covered": [
+            {**layer(scene, f"covered-{number}", shapes[rows]), "rows": rows}
+            for number, (scene, rows) in enumerate(covered_buildings(assessment, shapes), 1)
+        ],
+        "masks": [mask_layer(task) for task in assessment.pixel_masks],
+        "shifts": dict(zip(moved.tolist(), shifts.tolist(), strict=True)),
+        "missing": missing_imagery(assessment),
+    }
+
+
+def _changes_data(assessment: StoredAssessment) -> dict[int, Any] | None:
+    """Return what the last update changed, by row, or None if there was no update."""
+    if (changes := assessment.changes) is None:
+        return None
+    rows = pd.Index(assessment.buildings["building_id"]).get_indexer(changes["building_id"])
+    return {
+        row: {"isNew": change == "new", "before": before}
+        for row, change, before in zip(
+            rows.tolist(), changes["change"], plain_values(changes["before"]), strict=True
         )
-    # A page travels, and the folders on the analyst's disk are nobody's business.
-    file_names = assessment.rows["source"].astype("string").str.replace(r".*[/\\]", "", regex=True)
+        if row >= 0
+    }
+
+
+def _buildings_data(assessment: StoredAssessment) -> dict[str, Any]:
+    """Return each building's class and columns, and what the columns mean."""
+    rows = assessment.buildings
+    theirs = assessment.user_columns
+    identity = Identity.of(rows[theirs])
     colours = {**assessment.legend, NOT_ASSESSED: NOT_ASSESSED_COLOUR, NOT_A_BUILDING: "#ffffff"}
-    data = {
-        **frame.describe(),
-        "title": f"{title(assessment.task)} assessment",
-        "view": frame.grid.outline_of(grid).bounds,
-        "placed": grid.crs is not None,
-        "metresPerPixel": frame.grid.gsd,
-        "imagery": imagery,
-        "masks": masks,
+    numbers = {name: number for number, name in enumerate(colours)}
+    chances = {name: f"p_{name.replace('-', '_')}" for name in assessment.legend}
+    chances = {name: column for name, column in chances.items() if column in rows}
+    verdict = assessment.verdicts.verdict.fillna("")
+    task = assessment.task
+    return {
         "classes": [
             {
                 "name": name,
                 "label": title(name),
                 "colour": colour,
                 "real": name in assessment.legend,
+                "chanceColumn": chances.get(name),
             }
             for name, colour in colours.items()
         ],
-        "labels": assessment.labels.map({name: index for index, name in enumerate(colours)})
-        .fillna(len(colours) - 2)
-        .astype(int)
-        .tolist(),
-        "confidence": "confidence"
-        if assessment.task == "damage"
-        else f"{assessment.task}_confidence",
-        "reviewed": np.flatnonzero(assessment.verdicts.verdict.notna()).tolist(),
-        "shapes": shapes_data(shapes, grid.crs, frame.grid),
-        "columns": columns_data(assessment.rows.assign(source=file_names)),
+        "labels": assessment.labels.map(numbers).fillna(numbers[NOT_ASSESSED]).to_numpy(int),
+        "columns": columns_data(rows),
+        "userColumns": theirs,
+        "idColumn": identity.id_column,
+        "addressColumns": identity.address_columns,
+        "measurements": [name for name in rows.select_dtypes("floating") if name not in theirs],
+        "confidence": "confidence" if task == "damage" else f"{task}_confidence",
+        "reviewed": np.flatnonzero(~verdict.isin(["", UNSURE])),
+        "unsure": np.flatnonzero(verdict == UNSURE),
+        "changes": _changes_data(assessment),
         "reasons": REASONS,
-        "atLeast": is_lower_bound(assessment),
-        "notes": caveats(assessment),
     }
-    return offline_map(data["title"], ["shapes.js", "popup.js", "assessment.js"], data)
+
+
+def _page(assessment: StoredAssessment, cut: _Cut) -> MapPage:
+    grid = assessment.grid
+    frame = Frame.over(grid, cut.gsd)
+    shapes = usable(assessment.buildings.geometry.to_numpy())
+    heading = f"{title(assessment.task)} assessment"
+    notes = reader_notes(assessment)
+    if cut.near_buildings:
+        notes.append("To keep this map small, it shows imagery only near the buildings.")
+    if "pre" in assessment.scenes:
+        notes.append("Where one side of the swipe is grey, there is no imagery of that date.")
+    data = {
+        **frame.describe(),
+        **_imagery_data(assessment, frame, shapes, cut),
+        **_buildings_data(assessment),
+        "title": heading,
+        "view": frame.grid.outline_of(grid).bounds,
+        "placed": grid.crs is not None,
+        "metresPerPixel": frame.grid.gsd,
+        "shapes": shapes_data(shapes, grid.crs, frame.grid),
+        "notes": notes,
+        "credits": credits(assessment),
+    }
+    return offline_map(heading, _SCRIPTS, data)
+
+
+def _count_tiles(assessment: StoredAssessment, gsd: float) -> int:
+    grid = Frame.over(assessment.grid, gsd).grid
+    return sum(len(scene.on(grid).blocks(TILE)) for scene in assessment.scenes.values())
 
 
 def build_map(assessment: StoredAssessment) -> folium.Map:
     """Return the map with its imagery inside, as sharp as a notebook can bear."""
     gsd = assessment.grid.gsd
-    while _count_tiles(assessment, Frame.over(assessment.grid, gsd)) > _NOTEBOOK_TILES:
+    while _count_tiles(assessment, gsd) > _NOTEBOOK_TILES:
         gsd *= 2
-    return _page(assessment, gsd, None, worker_count(None))
+    return _page(assessment, _Cut(gsd, worker_count(None))).to_folium()
 
 
 def write_map(
-    assessment: StoredAssessment, path: Path, workers: int, thrifty: bool = False
+    assessment: StoredAssessment,
+    path: Path,
+    workers: int,
+    thrifty: bool = False,
+    earlier: Path | None = None,
 ) -> None:
     """Write the page, with large imagery in a folder of tiles beside it.
 
     A `thrifty` map of large imagery costs a fraction of the run: it is no sharper than what the
-    model saw and, if the buildings were given, shows only the ground around them.
+    model saw and, if the buildings were given, shows only the ground around them. The tiles of an
+    `earlier` page are used again wherever the imagery has not changed.
     """
-    grid = assessment.grid
-    large = _count_tiles(assessment, Frame.over(grid, grid.gsd)) > _INLINE_TILES
-    gsd = max(grid.gsd, assessment.record.gsd_m) if thrifty and large else grid.gsd
-    near_buildings = thrifty and large and assessment.record.outlines == "given"
-    _page(assessment, gsd, tile_folder(path) if large else None, workers, near_buildings).save(
-        str(path)
-    )
+    gsd = assessment.grid.gsd
+    if _count_tiles(assessment, gsd) <= _INLINE_TILES:
+        cut = _Cut(gsd, workers)
+    else:
+        cut = _Cut(
+            gsd=max(gsd, assessment.record.gsd_m) if thrifty else gsd,
+            workers=workers,
+            folder=tile_folder(path),
+            earlier=earlier and tile_folder(earlier),
+            near_buildings=thrifty and assessment.record.outlines == "given",
+        )
+    _page(assessment, cut).save(path)
 
 
-def photos_map(photos: Sequence[StoredAssessment]) -> folium.Map:
-    """Return a map with a marker where each photo was taken."""
-    marks = []
+def photos_map(photos: Sequence[StoredAssessment]) -> MapPage:
+    """Return a page that lists every photo, with a marker for each that has a position."""
+    entries = []
     for photo in photos:
-        if position := photo.record.inputs.post[0].position:
-            flooded = photo.record.models[photo.task].flooded_classes or []
-            worst = [
-                name
-                for name in photo.legend
-                if photo.counts[name] and (photo.task == "damage" or name in flooded)
-            ]
-            marks.append(
-                {
-                    "at": position[::-1],
-                    "name": photo.folder.name,
-                    "folder": quote(photo.folder.name),
-                    "overlay": bool(photo.pixel_masks),
-                    "colour": photo.legend[worst[-1]] if worst else "#ffffff",
-                    "counts": [[title(name), count] for name, count in photo.counts.items()],
-                }
-            )
-    return offline_map("Photos", ["photos.js"], {"photos": marks})
+        position = photo.record.inputs.post[0].position
+        flooded = photo.record.models[photo.task].flooded_classes or []
+        counts = photo.counts
+        found = [
+            name
+            for name in photo.legend
+            if counts[name] and (photo.task == "damage" or name in flooded)
+        ]
+        entries.append(
+            {
+                "at": position and position[::-1],
+                "name": photo.folder.name,
+                "folder": quote(photo.folder.name),
+                "overlay": bool(photo.pixel_masks),
+                "colour": photo.legend[found[-1]] if found else "#ffffff",
+                "counts": [[title(name), count] for name, count in counts.items()],
+            }
+        )
+    return offline_map("Photos", ["photos.js"], {"photos": entries})

@@ -64,43 +64,49 @@ function hatching(context, colour) {
   return context.createPattern(canvas, "repeat");
 }
 
-// `shown(index)` says whether a building passes the filters. Worse classes are drawn last.
-function buildingLayer(shown) {
-  const Buildings = L.GridLayer.extend({
+// A layer of canvas tiles. `draw` gets the buildings near a tile, and the tile's corner and scale.
+function canvasLayer(zIndex, draw) {
+  const Layer = L.GridLayer.extend({
     createTile(at) {
       const ratio = Math.min(devicePixelRatio, 2), canvas = el("canvas", { width: 256 * ratio, height: 256 * ratio });
-      const context = canvas.getContext("2d"), scale = 2 ** (at.z - data.zoom), pad = 8 / scale;
+      const context = canvas.getContext("2d"), scale = 2 ** (at.z - data.zoom), pad = 24 / scale;
       const left = (at.x * 256) / scale - data.origin[0], top = (at.y * 256) / scale - data.origin[1];
-      const byClass = data.classes.map(() => []), far = scale < 0.1 * data.metresPerPixel;
-      for (const i of within(left - pad, top - pad, left + 256 / scale + pad, top + 256 / scale + pad)) {
-        if (shown(i)) byClass[data.labels[i]].push(i);
-      }
       context.scale(ratio, ratio);
-      context.lineJoin = "round";
-      context.lineWidth = 1.6;
-      const order = [...data.classes.keys()].sort((a, b) => data.classes[a].real - data.classes[b].real);
-      for (const number of order) {
-        const { colour, real } = data.classes[number];
-        context.strokeStyle = colour;
-        context.fillStyle = real || far ? colour : hatching(context, colour);
-        for (const i of byClass[number]) {
-          const box = boxes[i], size = Math.max(box[2] - box[0], box[3] - box[1]) * scale;
-          if (size < 5 && (size > 0 || far)) {
-            context.fillRect((box[0] - left) * scale - 1, (box[1] - top) * scale - 1, 3.5, 3.5);
-            continue;
-          }
-          context.beginPath();
-          trace(context, i, left, top, scale);
-          context.globalAlpha = size === 0 ? 1 : real && scale > 3 * data.metresPerPixel ? 0.1 : 0.4;
-          context.fill("evenodd");
-          context.globalAlpha = 1;
-          context.stroke();
-        }
-      }
+      draw(context, within(left - pad, top - pad, left + 256 / scale + pad, top + 256 / scale + pad), left, top, scale);
       return canvas;
     },
   });
-  return new Buildings({ maxZoom: 26, zIndex: 9, noWrap: true });
+  return new Layer({ maxZoom: 26, zIndex, noWrap: true });
+}
+
+// `shown(index)` says whether a building passes the filters. Worse classes are drawn last.
+function buildingLayer(shown) {
+  return canvasLayer(9, (context, near, left, top, scale) => {
+    const byClass = data.classes.map(() => []);
+    const far = scale < 0.1 * data.metresPerPixel, close = scale > 3 * data.metresPerPixel;
+    for (const i of near) if (shown(i)) byClass[data.labels[i]].push(i);
+    context.lineJoin = "round";
+    context.lineWidth = 1.6;
+    const numbers = [...data.classes.keys()], isReal = (number) => data.classes[number].real;
+    for (const number of [...numbers.filter((k) => !isReal(k)), ...numbers.filter(isReal)]) {
+      const { colour, real } = data.classes[number], opacity = real && close ? 0.1 : 0.4;
+      context.strokeStyle = colour;
+      context.fillStyle = real || far ? colour : hatching(context, colour);
+      for (const i of byClass[number]) {
+        const box = boxes[i], size = Math.max(box[2] - box[0], box[3] - box[1]) * scale;
+        if (size < 5 && (size > 0 || far)) {
+          context.fillRect((box[0] - left) * scale - 1, (box[1] - top) * scale - 1, 3.5, 3.5);
+          continue;
+        }
+        context.beginPath();
+        trace(context, i, left, top, scale);
+        context.globalAlpha = size === 0 ? 1 : opacity;
+        context.fill("evenodd");
+        context.globalAlpha = 1;
+        context.stroke();
+      }
+    }
+  });
 }
 
 function buildingAt(latlng, shown) {
