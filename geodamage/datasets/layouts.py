@@ -79,7 +79,15 @@ def read_data(
             raise DatasetError(
                 f"The data has no scene of {', '.join(events)}; change the recipe's events."
             )
-    return [_adjusted(sample, recipe) for sample in samples], classes
+    samples = [_adjusted(sample, recipe) for sample in samples]
+    if recipe.get("absent"):
+        # Bare outlines can teach a segmenter, but only masks can score it.
+        samples = [
+            sample if sample.mask else replace(sample, located=False)
+            for sample in samples
+            if sample.mask or sample.split == "train"
+        ]
+    return samples, classes
 
 
 def _adjusted(sample: Sample, recipe: Mapping[str, Any]) -> Sample:

@@ -170,9 +170,6 @@ def train_model(
     card = _card(recipe, samples)
     if recipe.intact:
         samples = _with_intact(samples, card.classes[0])
-    if recipe.absent:
-        samples = [dataclasses.replace(s, located=s.mask is not None) for s in samples]
-        tests = [sample for sample in tests if sample.mask]
     samples = with_validation(samples, recipe.validation)
     if recipe.limit:
         samples, tests = limited(samples, recipe.limit), limited(tests, recipe.limit)
