@@ -66,7 +66,9 @@ class Grader(nn.Module):
             weight = F.avg_pool2d(focus, stride) + 1e-3
             pooled.append((level * weight).mean((2, 3)) / weight.mean((2, 3)))
         features: torch.Tensor = self.norm(torch.cat(pooled, 1))
-        return [features] if len(dates) == 1 else features.chunk(2)
+        return (
+            [features] if len(dates) == 1 else features.reshape(2, -1, features.shape[1]).unbind(0)
+        )
 
     def _logits(self, post: torch.Tensor, pre: torch.Tensor | None = None) -> list[torch.Tensor]:
         heads = [self.post_head(post)]
@@ -113,7 +115,9 @@ class EncoderHead(nn.Module):
 
     def forward(self, chips: torch.Tensor) -> torch.Tensor:
         features = self.encoder(_batched(_dates(chips)[: self.dates])).mean((2, 3))
-        logits: torch.Tensor = self.head(torch.cat(features.chunk(self.dates), 1))
+        logits: torch.Tensor = self.head(
+            torch.cat(features.reshape(self.dates, -1, features.shape[1]).unbind(0), 1)
+        )
         return logits
 
 
