@@ -17,81 +17,88 @@ from .results import Section, Tally
 
 __all__ = ["score_spread"]
 
+_PICTURES = 8
+
 
 def score_spread(
     model: Model, data: Path, device: torch.device, samples: int, sampler_steps: int
 ) -> Section:
     """Score on fires (`start`) that each come with many simulated next steps (`outcomes`)."""
-    stored, network = read_arrays(data, start=4, outcomes=5), model.network().to(device)
+    stored = read_arrays(data, start=4, outcomes=5)
     start, outcomes = stored["start"], stored["outcomes"]
-    if (
-        list(start.shape[2:]) != model.card.network["size"]
-        or stored["about"] != model.card.network["scenario"]
-    ):
+    fires, steps, *size = start.shape
+    if size != model.card.network["size"] or stored["about"] != model.card.network["scenario"]:
         raise DatasetError(
             f"{data} is of another landscape than {model.path.name} was trained on; "
             "give that one's ensembles."
         )
-    fires, steps = start.shape[:2]
-    samples = samples if model.card.network["architecture"] == "diffusion" else 1
-    drawn = np.stack(
-        [
-            roll_out(
-                network, start[:, : step + 1].repeat(samples, 0), 1, step, sampler_steps
-            ).reshape(fires, samples, *start.shape[2:])
-            for step in range(steps)
-        ],
-        axis=1,
-    )
-    maps, means = drawn.mean(axis=2), outcomes.mean(axis=2)
-    rolled = roll_out(network, start[:, :1], steps, steps, sampler_steps) >= 0.5
-    truths = np.concatenate([start[:, 1:], outcomes[:, -1:, 0]], axis=1)
-    tallies = []
-    for fire in range(fires):
-        spreads = [
-            runs[fire].sum(axis=(2, 3)).std(axis=1, ddof=1).mean() if runs.shape[2] > 1 else 0
-            for runs in (drawn, outcomes)
-        ]
-        errors = [np.square(guess[fire] - means[fire]).mean() for guess in (maps, start)]
-        pairs = list(zip(rolled[fire] * 1.0, truths[fire] * 1.0, strict=True))
-        horizons = [
-            (structural_similarity(a, b, data_range=1), np.square(a - b).mean()) for a, b in pairs
-        ]
-        unburnt = ~start[fire]
-        matrix = metrics.confusion(outcomes[fire, :, 0][unburnt], (maps[fire] >= 0.5)[unburnt], 2)
-        tallies.append(Tally(matrix, np.array([1, *errors, *spreads, *np.ravel(horizons)])))
+    if model.card.network["architecture"] != "diffusion":
+        samples = 1
+    network = model.network().to(device)
 
-    def more(tally: Tally) -> dict[str, float]:
-        error, still, own, true, *horizons = (tally.extra[1:] / tally.extra[0]).tolist()
-        scores = {
-            "probability_rmse": error**0.5,
-            "no_change_rmse": still**0.5,
-            "area_spread": own / true if true else float("nan"),
-        }
-        for step, (similarity, squares) in enumerate(
-            zip(horizons[::2], horizons[1::2], strict=True), 1
-        ):
-            scores |= {
-                f"ssim_after_step_{step}": similarity,
-                f"rmse_after_step_{step}": squares**0.5,
-            }
-        return scores
+    def next_frames(step: int) -> np.ndarray:
+        histories = start[:, : step + 1].repeat(samples, axis=0)
+        frames = roll_out(network, histories, 1, seed=step, sampler_steps=sampler_steps)
+        return frames.reshape(fires, samples, *size)
 
+    drawn = np.stack([next_frames(step) for step in range(steps)], axis=1)
+    rolled = roll_out(network, start[:, :1], steps, seed=steps, sampler_steps=sampler_steps) >= 0.5
     section = Section(
         "next-step ensembles",
         model.card.classes,
-        tallies,
-        more=more,
+        list(map(_tally, start, outcomes, drawn, rolled)),
+        more=_scores,
         counts={"fires": fires, "samples a state": samples},
     )
-    panels = [
-        np.hstack([start[f, -1], means[f, -1], maps[f, -1], drawn[f, -1, 0]])
-        for f in range(min(fires, 8))
-    ]
+    pictures = map(_picture, start[:_PICTURES, -1], outcomes[:, -1], drawn[:, -1])
     caption = "Start, the simulator's mean, the model's mean, one sample"
-    section.galleries = {
-        "Susceptibility": [
-            (caption, np.dstack([(panel * 255).astype(np.uint8)] * 3)) for panel in panels
-        ]
-    }
+    section.galleries = {"Susceptibility": [(caption, picture) for picture in pictures]}
     return section
+
+
+def _area_deviation(runs: np.ndarray) -> float:
+    """Return how much the burnt area differs between runs, given as (steps, runs, h, w)."""
+    if runs.shape[1] < 2:
+        return 0
+    return float(runs.sum(axis=(2, 3)).std(axis=1, ddof=1).mean())
+
+
+def _tally(start: np.ndarray, outcomes: np.ndarray, drawn: np.ndarray, rolled: np.ndarray) -> Tally:
+    """Count one fire. `drawn` are the model's next steps, and `rolled` is its whole fire."""
+    predicted = drawn.mean(axis=1)
+    true = outcomes.mean(axis=1)
+    later = np.concatenate([start[1:], outcomes[-1:, 0]]).astype(float)
+    rolled = rolled.astype(float)
+    sums = [
+        1,
+        np.square(predicted - true).mean(),
+        np.square(start - true).mean(),
+        _area_deviation(drawn),
+        _area_deviation(outcomes),
+        *(structural_similarity(*pair, data_range=1) for pair in zip(rolled, later, strict=True)),
+        *np.square(rolled - later).mean(axis=(1, 2)),
+    ]
+    unburnt = ~start
+    matrix = metrics.confusion(outcomes[:, 0][unburnt], predicted[unburnt] >= 0.5, 2)
+    return Tally(matrix, np.array(sums))
+
+
+def _scores(tally: Tally) -> dict[str, float]:
+    """Turn the sums of `_tally`, over any number of fires, into scores."""
+    means = tally.extra[1:] / tally.extra[0]
+    error, unchanged_error, own_deviation, true_deviation = means[:4].tolist()
+    similarities, squared_errors = np.split(means[4:], 2)
+    scores = {
+        "probability_rmse": error**0.5,
+        "no_change_rmse": unchanged_error**0.5,
+        "area_spread": own_deviation / true_deviation if true_deviation else float("nan"),
+    }
+    for index, similarity in enumerate(similarities):
+        scores[f"ssim_after_step_{index + 1}"] = float(similarity)
+        scores[f"rmse_after_step_{index + 1}"] = float(squared_errors[index] ** 0.5)
+    return scores
+
+
+def _picture(start: np.ndarray, outcomes: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    panels = np.hstack([start, outcomes.mean(axis=0), drawn.mean(axis=0), drawn[0]])
+    return np.dstack([(panels * 255).astype(np.uint8)] * 3)

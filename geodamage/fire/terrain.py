@@ -1,175 +1,145 @@
-"""A fire's inputs on one grid: rasters of any grid, the ignition, and buildings."""
+"""A fire's rasters, of any grids and bands, read as one landscape."""
 
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
-import geopandas as gpd
 import numpy as np
-import shapely
-from rasterio.features import rasterize
 
 from ..box import Box
-from ..errors import ImageryError, LayerError, OptionError
-from ..geodesy import WGS84
+from ..errors import ImageryError, OptionError, require_range
 from ..grid import Grid
-from ..imagery import ImageryOptions, Scene, open_scene
-from ..layers import LayerOptions, in_crs, layer_name, read_layer, require_overlap, usable
-from .landscape import WATER, Landscape
+from ..imagery import ImageryOptions, Scene, open_unsorted
+from . import landfire
+from .fuel_models import WATER
+from .landscape import Landscape
 
-__all__ = [
-    "cells_under",
-    "common_grid",
-    "ignition_mask",
-    "open_rasters",
-    "read_ignition",
-    "read_landscape",
-]
+__all__ = ["MAX_CELLS", "Terrain"]
 
 MAX_CELLS = 16_000_000
-_FILL_VALUES = (-9999, 32767, -32768)
+_BLOCK = 1024
+_FUEL_LAYERS = {"fuel", "canopy", "canopy_density"}
+_HEIGHT_LAYERS = {"canopy_height", "canopy_base_height"}
 
 
-def open_rasters(named: Mapping[str, Any], raster_crs: Any) -> dict[str, Scene]:
-    scenes = {
-        name: open_scene(raster, ImageryOptions(raster_crs))
-        for name, raster in named.items()
-        if raster is not None
-    }
-    if not scenes.keys() - {"elevation"}:
-        raise OptionError("A fire needs fuel; give --fuel (FBFM40), --canopy or --canopy-density.")
-    for scene in scenes.values():
-        if scene.grid.crs is None:
-            raise ImageryError(f"{scene.name} has no CRS; give it with --raster-crs.")
-        if len(scene.sources[0].roles) > 1:
-            raise ImageryError(
-                f"{scene.name} has several bands; save the one that is wanted as a file of its own."
+def _flag_of(name: str) -> str:
+    """Return the option of the command that stands for a parameter of the function."""
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """One layer of a landscape: its files, and its zero-based band in each."""
+
+    scene: Scene
+    bands: tuple[int, ...]
+
+    @classmethod
+    def of(cls, name: str, scene: Scene) -> _Layer:
+        bands = []
+        for source in scene.sources:
+            band = 0 if len(source.roles) == 1 else landfire.bands_of(source).get(name)
+            if band is None:
+                raise ImageryError(
+                    f"{source.name} has several bands, and none is named as the one for "
+                    f"{_flag_of(name)}; give a LANDFIRE download that includes "
+                    f"{'FBFM40' if name == 'fuel' else 'it'}, or save the band as its own file."
+                )
+            bands.append(band)
+        return cls(scene, tuple(bands))
+
+    def read(self, grid: Grid, smooth: bool) -> np.ndarray:
+        """Return the values on a grid, with NaN for nodata."""
+        values = np.full(grid.box.shape, np.nan, np.float32)
+        for source, band in reversed(list(zip(self.scene.sources, self.bands, strict=True))):
+            plain = replace(source, palette=None, colours=(band,) * 3, fills=landfire.FILL_VALUES)
+            for block in grid.box.cells(_BLOCK):
+                block = block.clipped(grid.box)
+                if read := plain.read_on(grid.window(block), smooth):
+                    data, valid = read
+                    np.copyto(values[block.within(grid.box)], data[band], where=valid)
+        return values
+
+
+@dataclass(frozen=True)
+class Terrain:
+    """The inputs of a landscape, by the names of `Landscape.of`. No pixel is read until `read`."""
+
+    layers: dict[str, _Layer]
+    constants: dict[str, float]
+    """Canopy heights that were given as one number of metres."""
+
+    @classmethod
+    def open(cls, given: Mapping[str, Any], raster_crs: Any = None) -> Terrain:
+        """Open rasters. A `fuel` of several bands also supplies each layer that is not given."""
+        layers, constants = {}, {}
+        for name, value in given.items():
+            if name in _HEIGHT_LAYERS and isinstance(value, Real):
+                require_range(_flag_of(name), float(value), 0, 100)
+                constants[name] = float(value)
+            elif value is not None:
+                scene = open_unsorted(value, ImageryOptions(raster_crs))
+                if scene.grid.crs is None:
+                    raise ImageryError(f"{scene.name} has no CRS; give it with --raster-crs.")
+                layers[name] = _Layer.of(name, scene)
+        if not layers.keys() & _FUEL_LAYERS:
+            raise OptionError(
+                "A fire needs fuel; give --fuel (LANDFIRE's FBFM40), --canopy or --canopy-density."
             )
-    return scenes
+        if "fuel" in layers and len(layers["fuel"].scene.sources[0].roles) > 1:
+            download = layers["fuel"].scene
+            for name in landfire.bands_of(download.sources[0]):
+                if name not in layers and name not in constants:
+                    layers[name] = _Layer.of(name, download)
+        return cls(layers, constants)
 
+    @property
+    def names(self) -> set[str]:
+        return {*self.layers, *self.constants}
 
-def common_grid(scenes: Mapping[str, Scene], cell_size: float | None) -> Grid:
-    """Return the first raster's grid, in square cells, where all the rasters overlap."""
-    first, *others = scenes.values()
-    grid, box = first.grid, first.grid.box
-    for other in others:
-        extent = grid.outline_of(other.grid)
-        box = Box(0, 0, 0, 0) if extent.is_empty else box.clipped(Box.around(*extent.bounds))
-        if box.empty:
-            raise ImageryError(
-                f"{other.name} does not overlap {first.name}; give rasters of the same place."
+    def grid(self, cell_size: float | None = None) -> Grid:
+        """Return the first raster's grid, in square cells, where all the rasters overlap."""
+        first, *others = (layer.scene for layer in self.layers.values())
+        box = first.grid.box
+        for other in others:
+            extent = first.grid.outline_of(other.grid)
+            box = Box(0, 0, 0, 0) if extent.is_empty else box.clipped(Box.around(*extent.bounds))
+            if box.empty:
+                raise ImageryError(
+                    f"{other.name} does not overlap {first.name}; give rasters of the same place."
+                )
+        return first.grid.window(box).at_gsd(cell_size or first.grid.gsd, 0.02)
+
+    def read(self, grid: Grid) -> Landscape:
+        if grid.width * grid.height > MAX_CELLS:
+            raise OptionError(
+                f"The fire could reach {grid.width * grid.height:,} cells, over the limit of "
+                f"{MAX_CELLS:,}; give a larger --cell-size or fewer --hours."
             )
-    return grid.window(box).at_gsd(cell_size or grid.gsd, 0.02)
+        values = {
+            name: np.full(grid.box.shape, metres, np.float32)
+            for name, metres in self.constants.items()
+        }
+        for name, layer in self.layers.items():
+            stored = layer.read(grid, smooth=name != "fuel")
+            values[name] = landfire.in_plain_units(name, stored, layer.scene.sources[0])
+        if "fuel" in values:
+            _keep_streams(values["fuel"], self.layers["fuel"], grid)
+        return Landscape.of(grid, **values)
 
 
-def _values(scene: Scene, grid: Grid, smooth: bool) -> np.ndarray:
-    values = np.full(grid.box.shape, np.nan, np.float32)
-    for source in reversed(scene.sources):
-        # LANDFIRE files hold -9999 for nodata whatever their tag says.
-        plain = replace(source, palette=None, colours=(0, 0, 0), fills=_FILL_VALUES)
-        for cell in (cell.clipped(grid.box) for cell in grid.box.cells(1024)):
-            if read := plain.read_on(grid.window(cell), smooth):
-                np.copyto(values[cell.within(grid.box)], read[0][0], where=read[1])
-    return values
-
-
-def _keep_streams(fuel: np.ndarray, scene: Scene, grid: Grid) -> None:
+def _keep_streams(fuel: np.ndarray, layer: _Layer, grid: Grid) -> None:
     """Make a cell water if any finer cell in it is, so that no stream gets a gap."""
-    finer = math.ceil(grid.gsd / scene.grid.gsd - 0.02)
-    for cell in (
-        cell.clipped(grid.box) for cell in grid.box.cells(max(1024 // finer, 1)) if finer > 1
-    ):
-        codes = _values(
-            scene, grid.window(cell).resized(cell.width * finer, cell.height * finer), False
-        )
-        fuel[cell.within(grid.box)][
-            (codes == WATER).reshape(cell.height, finer, cell.width, finer).any(axis=(1, 3))
-        ] = WATER
-
-
-def read_landscape(scenes: Mapping[str, Scene], grid: Grid) -> Landscape:
-    if grid.width * grid.height > MAX_CELLS:
-        raise OptionError(
-            f"The fire could reach {grid.width * grid.height:,} cells, over the limit of "
-            f"{MAX_CELLS:,}; give a larger --cell-size or fewer --hours."
-        )
-    layers = {name: _values(scene, grid, smooth=name != "fuel") for name, scene in scenes.items()}
-    if "fuel" in scenes:
-        _keep_streams(layers["fuel"], scenes["fuel"], grid)
-    most = {name: float(np.nan_to_num(layer).max()) for name, layer in layers.items()}
-    if "canopy" in most and not (most["canopy"] == 0 or 1 < most["canopy"] <= 100):
-        raise ImageryError(
-            f"{scenes['canopy'].name} peaks at {most['canopy']:g}, so it is not cover in percent; "
-            "rescale it, or give it as --canopy-density."
-        )
-    if most.get("canopy_density", 0) > 1 or (
-        "canopy_density" in scenes and "int" in scenes["canopy_density"].sources[0].dtype
-    ):
-        layers["canopy_density"] /= 100  # LANDFIRE stores kg/m3 x 100.
-    return Landscape.of(grid, **layers)
-
-
-def read_ignition(ignition: Any, grid: Grid, options: LayerOptions) -> np.ndarray:
-    """Return the shapes, in the grid's CRS, of LON,LAT or of a layer of points or perimeters."""
-    name = layer_name(ignition)
-    if isinstance(ignition, str) and (
-        pair := re.fullmatch(r"\s*([-+]?\d+\.?\d*)\s*,\s*([-+]?\d+\.?\d*)\s*", ignition)
-    ):
-        ignition = float(pair[1]), float(pair[2])
-    if isinstance(ignition, tuple | list):
-        name, ignition = (
-            f"--ignition {ignition[0]:g},{ignition[1]:g}",
-            gpd.GeoSeries([shapely.Point(ignition)], crs=WGS84),
-        )
-    frame = read_layer(ignition, options)
-    require_overlap(frame, name, grid, grid.reaches, "landscape")
-    shapes = usable(in_crs(frame, name, grid.crs))
-    if not grid.reaches(grid.to_pixels(shapes, None)).all():
-        raise LayerError(
-            f"Some of {name} is empty or lies off the landscape; remove it, or give larger rasters."
-        )
-    return shapes
-
-
-def ignition_mask(shapes: np.ndarray, landscape: Landscape) -> np.ndarray:
-    """Return the cells that burn at the start. Every shape must have something to burn."""
-    grid, burnable = landscape.grid, landscape.fuel > 0
-    pixels = grid.to_pixels(shapes, None)
-    owners, cells = cells_under(pixels, grid)
-    for index in np.setdiff1d(np.arange(len(shapes)), owners[burnable.take(cells)]):
-        if len(shapes) > 1 and shapely.area(shapes[index]) > 0 and burnable.take(cells).any():
-            continue
-        own = cells[owners == index]
-        ground = landscape.why_unburnable(*divmod(own[0], grid.width)) if len(own) else "nodata"
-        raise LayerError(
-            f"The ignition lies on {ground}, which does not burn; move it onto vegetation."
-        )
-    mask = np.zeros_like(burnable)
-    mask.flat[cells] = True
-    return mask & burnable
-
-
-def cells_under(shapes: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """Pair the indices of shapes, in pixel coordinates, with the flat indices of their cells."""
-    bounds = shapely.bounds(shapes)
-    small = grid.reaches(shapes) & ((bounds[:, 2:] - bounds[:, :2]).max(axis=1) <= 1)
-    cols, rows = (
-        ((bounds[small, :2] + bounds[small, 2:]) / 2)
-        .clip(0, (grid.width - 1, grid.height - 1))
-        .astype(int)
-        .T
-    )
-    owners, cells = [np.flatnonzero(small)], [rows * grid.width + cols]
-    for index in np.flatnonzero(grid.reaches(shapes) & ~small):
-        box = Box.around(*bounds[index]).grown(1).clipped(grid.box)
-        local = shapely.transform(shapes[index], lambda xy, box=box: xy - box[:2])
-        rows, cols = np.nonzero(
-            rasterize([local], box.shape, dtype="uint8", all_touched=local.area < 16)
-        )
-        owners.append(np.full(len(rows), index))
-        cells.append((rows + box.row) * grid.width + cols + box.col)
-    return np.concatenate(owners), np.concatenate(cells)
+    finer = math.ceil(grid.gsd / layer.scene.grid.gsd - 0.02)
+    if finer <= 1:
+        return
+    for block in grid.box.cells(max(_BLOCK // finer, 1)):
+        block = block.clipped(grid.box)
+        fine_grid = grid.window(block).resized(block.width * finer, block.height * finer)
+        is_water = layer.read(fine_grid, smooth=False) == WATER
+        has_water = is_water.reshape(block.height, finer, block.width, finer).any(axis=(1, 3))
+        fuel[block.within(grid.box)][has_water] = WATER

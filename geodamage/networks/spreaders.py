@@ -41,10 +41,8 @@ def _padded(frames: torch.Tensor) -> torch.Tensor:
 
 def _moment(sequences: torch.Tensor) -> Sequence[torch.Tensor]:
     """Pick one frame of each sequence at random, with the ones before and after it."""
-    rows, times = (
-        torch.arange(len(sequences)),
-        torch.randint(sequences.shape[1] - 1, (len(sequences),)),
-    )
+    rows = torch.arange(len(sequences))
+    times = torch.randint(sequences.shape[1] - 1, (len(sequences),))
     padded = _padded(sequences)
     return [padded[rows, times + step, None] for step in range(3)]
 
@@ -75,7 +73,9 @@ class Diffusion(_OnLandscape):
                 'The diffusion engine needs diffusers; install it with pip install ".[diffusion]".'
             ) from None
         super().__init__(size)
-        self.timesteps, self.drop, self.guidance = timesteps, drop, guidance
+        self.timesteps = timesteps
+        self.drop = drop
+        self.guidance = guidance
         library: Any = diffusers
         self.unet = library.UNet2DModel(
             in_channels=4 * (3 + _GROUND),
@@ -96,7 +96,8 @@ class Diffusion(_OnLandscape):
             "prediction_type": "sample",
             "timestep_spacing": "trailing",
         }
-        self.ddpm, self.ddim = library.DDPMScheduler(**settings), library.DDIMScheduler(**settings)
+        self.ddpm = library.DDPMScheduler(**settings)
+        self.ddim = library.DDIMScheduler(**settings)
 
     def _logits(self, noisy: torch.Tensor, times: torch.Tensor, past: torch.Tensor) -> torch.Tensor:
         """Return the log odds that each cell of the clean frame is burnt.
@@ -117,7 +118,8 @@ class Diffusion(_OnLandscape):
 
     def advance(self, frames: torch.Tensor, generator: torch.Generator, steps: int) -> torch.Tensor:
         """Sample by DDPM if `steps` are all the timesteps, and else by DDIM."""
-        now, scheduler = frames[:, -1:], self.ddpm if steps >= self.timesteps else self.ddim
+        now = frames[:, -1:]
+        scheduler = self.ddpm if steps >= self.timesteps else self.ddim
         scheduler.set_timesteps(min(steps, self.timesteps))
         past = 2 * _padded(frames)[:, -2:] - 1
         # Neighbours start from opposite noise. Each is a true sample, and their mean is steadier.
@@ -177,7 +179,9 @@ class ConvLSTM(_OnLandscape):
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
         inputs = [self.read(self.packed(frame)) for frame in frames.split(1, 1)]
-        hidden, memory, logits = torch.zeros_like(inputs[0]), torch.zeros_like(inputs[0]), []
+        hidden = torch.zeros_like(inputs[0])
+        memory = torch.zeros_like(inputs[0])
+        logits = []
         for features in inputs:
             keep, write, show, news = self.gates(torch.cat([features, hidden], 1)).chunk(4, 1)
             memory = keep.sigmoid() * memory + write.sigmoid() * news.tanh()
