@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
-from helpers import AFTER, BEFORE, OUTLINES, at, layer, read, save, warped
+from helpers import AFTER, BEFORE, ORIGIN, OUTLINES, UTM, at, layer, read, save, warped
 from PIL import Image
 
 import geodamage
@@ -179,6 +179,23 @@ def test_chips_follow_the_measured_shift(given, tmp_path, visit):
     for clean, shifted in zip(*pictures, strict=True):
         colours = np.arange(len(clean)) % 4 < 3
         assert np.corrcoef(clean[colours], shifted[colours])[0, 1] > 0.8
+
+
+def test_the_after_picture_is_the_flight_that_graded_the_building(tmp_path, visit):
+    pixels = read(AFTER)[:, :200, :300]
+    geodamage.infer(save(tmp_path / "2025-01-08.tif", pixels), buildings=OUTLINES, output="out")
+    page = visit(tmp_path / "out/map.html")
+    find(page, "00002")
+    clear = chips(page)
+    # The newer flight shows too little of the building to grade it, but covers its middle.
+    middle = gpd.read_file(OUTLINES).to_crs(UTM).geometry[1].centroid
+    col = round((~ORIGIN @ (middle.x, middle.y))[0])
+    strip = 255 - pixels[:, :, col - 4 : col + 4]
+    result = geodamage.update("out", save(tmp_path / "2025-01-09.tif", strip, at(col - 4, 0)))
+    assert result.buildings.image_date[1] == "2025-01-08"
+    page = visit(tmp_path / "out/map.html")
+    find(page, "00002")
+    assert np.abs(chips(page) - clear).mean() < 2 and "2025-01-08" in page.inner_text(".chips")
 
 
 def test_unsure_is_no_verdict_and_no_confidence(given, copy_of, run, visit):

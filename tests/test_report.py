@@ -9,7 +9,7 @@ import openpyxl
 import pandas as pd
 import pytest
 import shapely
-from helpers import AFTER, BEFORE, OUTLINES, ROOT, UTM, layer
+from helpers import AFTER, BEFORE, OUTLINES, ROOT, UTM, at, layer, read, save
 from hypothesis import given as for_all
 from hypothesis import strategies as st
 from openpyxl.utils.escape import unescape
@@ -124,6 +124,52 @@ def test_numbered_districts_are_exported_by_their_numbers(made):
     wards = layer(shapely.box([0, 300, 600], 0, [300, 600, 900], 640), DISTRICT=[4, 1, 6])
     _, table = geodamage.report(made, by=wards, export="csv", pictures=0, output="new")
     assert set(pd.read_csv(table).district) == {"4", "1", "6", "(no district)"}
+
+
+def test_with_parcels_homes_are_counted_by_address(visit):
+    houses = gpd.read_file(OUTLINES).to_crs(UTM).query("grade == 'destroyed'")[:4]
+    left, bottom, right, top = houses.geometry.iloc[2].bounds
+    middle = (left + right) / 2
+    lots = [
+        shapely.union_all(houses.geometry[:2]).convex_hull,
+        shapely.box(left, bottom, middle, top),
+        shapely.box(middle, bottom, right, top),
+        *layer([shapely.box(0, 0, 9, 9), shapely.box(5000, 0, 5050, 50)]).geometry,
+    ]
+    addresses = ["1 Elm", "2 Elm", "3 Elm", "Empty", "Far"]
+    parcels = gpd.GeoDataFrame({"SITUS_ADDR": addresses}, geometry=lots, crs=UTM)
+    result = geodamage.infer(AFTER, buildings=houses, parcels=parcels, output="out", map=False)
+    result.reviews.add(list(houses.geometry), verdict="destroyed")
+    geodamage.report(result, scale="fema", export=["csv", "xlsx"], pictures=1)
+    page = visit(result.folder / "report.html")
+    text = page.inner_text("body")
+    assert "3 addresses destroyed, of 3 assessed (100%). Another 1 could not" in text
+    assert "No structure was found on 1 other parcel" in text
+    assert "Destroyed addresses (3)" in text and "Other destroyed buildings (2)" in text
+    assert page.locator(".gallery b, .roll b").all_inner_texts()[:3] == addresses[:3]
+    for table in (pd.read_csv("out/parcels.csv"), pd.read_excel("out/parcels.xlsx")):
+        assert table.SITUS_ADDR.tolist() == addresses
+        assert (table.damage_fema == "Destroyed").tolist() == [True] * 3 + [False] * 2
+
+
+def test_the_report_and_map_show_what_an_update_changed(tmp_path, visit):
+    first = save(tmp_path / "2025-01-08.tif", read(BEFORE)[:, :320, 450:], at(450, 0))
+    second = save(tmp_path / "2025-01-09.tif", read(AFTER)[:, :, 450:], at(450, 0))
+    geodamage.infer(first, output="out")
+    result = geodamage.update("out", second)
+    changes = pd.read_csv("out/changes.csv")
+    new, changed = changes[changes.change == "new"], changes[changes.change != "new"]
+    assert len(new) > 1 and len(changed) > 1
+    page = visit(geodamage.report(result, export="none")[0])
+    text = page.inner_text("body")
+    assert f"found {len(new)} new buildings" in text and f"for {len(changed)} buildings" in text
+    counts = page.locator("#changes td:last-child").all_inner_texts()
+    assert sum(map(int, counts)) == len(changes) and "can be missed" in text
+    page = visit(result.folder / "map.html")
+    for words, rows in (("New in the last", new), ("Changed in the last", changed)):
+        page.get_by_label(words).check()
+        counts = page.locator("label:has(.swatch) .count").all_inner_texts()
+        assert sum(int(count.split()[0]) for count in counts) == len(rows)
 
 
 def test_tables_keep_text_as_text(made):

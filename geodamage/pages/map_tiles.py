@@ -171,7 +171,8 @@ class TileCutter:
         scene = self.view.scene
         sources = [scene.sources[i] for i in self.view.sources_at(shapely.box(*cell.bounds))]
         stretches = [scene.stretches[source.dtype] for source in sources if not source.is_8_bit]
-        return hashlib.sha256(repr((sources, stretches)).encode()).hexdigest()[:10]
+        files = [(source.version, source.grid, source.colours, source.nodata) for source in sources]
+        return hashlib.sha256(repr((files, stretches)).encode()).hexdigest()[:10]
 
     def _leaf(self, cell: Box) -> tuple[Tile, _Picture] | None:
         """Return a tile of the finest level, and its picture at half the size."""

@@ -20,7 +20,7 @@ from .identity import Identity
 from .notes import counted, credits, missing_imagery, reader_notes
 from .pictures import OVERVIEW_PIXELS, data_url, overview, upright
 from .rendering import render
-from .report_lists import add_pictures, entries
+from .report_lists import Entry, add_pictures, entries
 from .tallies import Districts, Tally, Units, groups_of
 
 __all__ = ["Request", "render_report"]
@@ -127,29 +127,40 @@ def _breakdowns(
     return found
 
 
-def _lists(assessment: StoredAssessment, wording: Wording, request: Request) -> dict[str, Any]:
-    """Return the destroyed buildings under their headings, and what the last update changed."""
-    table = assessment.buildings
-    identity = Identity.of(table[assessment.user_columns], request.address_column)
-    districts = request.districts.holding(table.geometry.to_numpy()) if request.districts else None
-    worst = assessment.labels.isin(wording.worst).to_numpy()
-    word = wording.worst_word
-    groups = {f"{title(word)} buildings": worst}
-    if assessment.parcels is not None:
-        is_main = (table["parcel_role"] == "main").to_numpy(bool, na_value=False)
-        groups = {
-            f"{title(word)} addresses": worst & is_main,
-            f"Other {word} structures": worst & ~is_main,
-        }
-    listed = {
-        heading: entries(assessment, np.flatnonzero(chosen), identity, districts)
-        for heading, chosen in groups.items()
-        if chosen.any()
-    }
-    add_pictures(assessment, [e for group in listed.values() for e in group][: request.pictures])
-    values: dict[str, Any] = {"listed": listed, "id_name": identity.id_column, "update": None}
+def _worst_lists(
+    assessment: StoredAssessment,
+    kinds: Sequence[Units],
+    wording: Wording,
+    identity: Identity,
+    request: Request,
+) -> dict[str, list[Entry]]:
+    """Return the destroyed addresses, and then any other destroyed buildings, by heading."""
+    lists = {}
+    listed_rows = np.zeros(0, int)
+    for units in kinds:
+        chosen = units.labels.isin(wording.worst).to_numpy()
+        chosen = chosen & ~np.isin(units.building_rows, listed_rows)
+        listed_rows = units.building_rows[chosen]
+        lead = title(wording.worst_word) if units is kinds[0] else f"Other {wording.worst_word}"
+        if chosen.any():
+            lists[f"{lead} {units.many}"] = entries(
+                assessment, units, chosen, identity, request.districts
+            )
+    everything = [entry for some in lists.values() for entry in some]
+    add_pictures(assessment, everything[: request.pictures])
+    return lists
+
+
+def _update(
+    assessment: StoredAssessment,
+    buildings: Units,
+    wording: Wording,
+    identity: Identity,
+    request: Request,
+) -> dict[str, Any] | None:
+    """Return what the last update changed, or None if there was none."""
     if (changes := assessment.changes) is None:
-        return values
+        return None
 
     def words(name: str) -> str:
         grade = wording.grade_of(name)
@@ -161,19 +172,19 @@ def _lists(assessment: StoredAssessment, wording: Wording, request: Request) -> 
         number: (words(before), words(after))
         for number, before, after in changed[["building_id", "before", "after"]].to_numpy().tolist()
     }
+    new_steps = [("Not yet found", words(after)) for after in changes["after"][is_new]]
     # A building that only came into view is news as a count, but not one by one.
-    regraded = changed["building_id"][changed["before"].isin(assessment.legend)]
-    rows = np.flatnonzero(table["building_id"].isin(regraded))
-    new_steps = [("Not known (a new building)", words(after)) for after in changes["after"][is_new]]
-    values["update"] = {
-        "new": int(is_new.sum()),
+    had_grade = changed["building_id"][changed["before"].isin(assessment.legend)]
+    chosen = buildings.table["building_id"].isin(had_grade).to_numpy(bool)
+    regraded = entries(assessment, buildings, chosen, identity, request.districts)
+    return {
+        "new": len(new_steps),
         "changed": len(changed),
         "counts": Counter([*steps.values(), *new_steps]).most_common(),
         "steps": steps,
-        "regraded": len(rows),
-        "entries": entries(assessment, rows, identity, districts)[:_MOST_CHANGES_LISTED],
+        "regraded": len(regraded),
+        "entries": regraded[:_MOST_CHANGES_LISTED],
     }
-    return values
 
 
 def _gaps(units: Units) -> list[tuple[str, int]]:
@@ -187,7 +198,9 @@ def render_report(assessment: StoredAssessment, request: Request) -> str:
     record = assessment.record
     wording = Wording.of(assessment, request.scale)
     addresses = Units.addresses(assessment)
-    kinds = [units for units in (addresses, Units.buildings(assessment)) if units]
+    buildings = Units.buildings(assessment)
+    kinds = [addresses, buildings] if addresses else [buildings]
+    identity = Identity.of(buildings.table[assessment.user_columns], request.address_column)
     return render(
         "report.html",
         run=record,
@@ -220,5 +233,7 @@ def render_report(assessment: StoredAssessment, request: Request) -> str:
         percent=_percent,
         day=_day,
         counted=counted,
-        **_lists(assessment, wording, request),
+        id_name=identity.id_column,
+        update=_update(assessment, buildings, wording, identity, request),
+        listed=_worst_lists(assessment, kinds, wording, identity, request),
     )

@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass, field
 
 import numpy as np
-import pandas as pd
 import shapely
 
 from ..assessment.stored import StoredAssessment
@@ -16,6 +15,7 @@ from ..layers import usable
 from .identity import Identity
 from .pictures import data_url
 from .sightings import before_and_after
+from .tallies import Districts, Units
 
 __all__ = ["Entry", "add_pictures", "entries"]
 
@@ -70,19 +70,26 @@ def _tags(assessment: StoredAssessment, rows: np.ndarray) -> list[list[str]]:
 
 def entries(
     assessment: StoredAssessment,
-    rows: np.ndarray,
+    units: Units,
+    chosen: np.ndarray,
     identity: Identity,
-    districts: pd.Categorical | None,
+    districts: Districts | None,
 ) -> list[Entry]:
-    """Return some rows of the buildings, in the order of their addresses."""
-    table = assessment.buildings.iloc[rows]
+    """Return the chosen buildings or addresses, in the order of their streets."""
+    rows = units.building_rows[chosen]
+    table = assessment.buildings.iloc[rows].reset_index(drop=True)
+    if units.table is assessment.parcels:
+        # One roof can cover a terrace of parcels, and each of those has its own address.
+        for own, name in assessment.record.parcel_columns.items():
+            if own in units.table:
+                table[name] = units.table[own][chosen].reset_index(drop=True)
     columns = zip(
         rows.tolist(),
         plain_values(identity.addresses(table)),
         plain_values(identity.ids(table)),
         table["building_id"].tolist(),
         _positions(assessment, rows),
-        [None] * len(rows) if districts is None else districts[rows].tolist(),
+        districts.holding(units.places[chosen]).tolist() if districts else [None] * len(rows),
         plain_values(table["image_date"]),
         _tags(assessment, rows),
         strict=True,

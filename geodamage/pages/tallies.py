@@ -106,13 +106,16 @@ class Units:
     areas: np.ndarray
     places: np.ndarray
     """The geometry that decides a row's district."""
+    building_rows: np.ndarray
+    """For each row, the row of the building that grades it, or -1."""
 
     @classmethod
     def buildings(cls, assessment: StoredAssessment) -> Units:
         table = assessment.buildings
         labels = assessment.labels.mask(assessment.labels == NOT_A_BUILDING)
         areas = table["area_m2"].to_numpy(float, na_value=np.nan)
-        return cls("building", "buildings", table, labels, areas, table.geometry.to_numpy())
+        places = table.geometry.to_numpy()
+        return cls("building", "buildings", table, labels, areas, places, np.arange(len(table)))
 
     @classmethod
     def addresses(cls, assessment: StoredAssessment) -> Units | None:
@@ -127,7 +130,7 @@ class Units:
         places = parcels.geometry.to_numpy().copy()
         places[built] = buildings.geometry.to_numpy()[main[built]]
         labels = labels.mask(parcels["status"] == _NO_STRUCTURE)
-        return cls("address", "addresses", parcels, labels, np.zeros(len(parcels)), places)
+        return cls("address", "addresses", parcels, labels, np.zeros(len(parcels)), places, main)
 
     @property
     def without_structure(self) -> int:
