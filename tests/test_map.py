@@ -11,6 +11,7 @@ from helpers import AFTER, BEFORE, ORIGIN, OUTLINES, UTM, at, layer, read, save,
 from PIL import Image
 
 import geodamage
+from geodamage.assessment.verdict_log import VerdictLog
 from geodamage.pages import web_map
 from geodamage.pages.identity import Identity
 
@@ -201,7 +202,7 @@ def test_the_after_picture_is_the_flight_that_graded_the_building(tmp_path, visi
 def test_unsure_is_no_verdict_and_no_confidence(given, copy_of, run, visit):
     result = geodamage.Assessment(copy_of(given))
     row = result.buildings.sort_values("confidence").iloc[0]
-    result.reviews.add([row.geometry], verdict="unsure", building_id=row.building_id)
+    VerdictLog(result).save([int(row.building_id)], ["unsure"])
     run("map", result.folder)
     page = visit(result.folder / "map.html")
     page.get_by_label("Lowest confidence").fill("0.99")

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from openpyxl.utils.escape import unescape
 
 import geodamage
+from geodamage.assessment.verdict_log import VerdictLog
 from geodamage.formats.exports import Export
 from geodamage.pages.identity import district_name_column
 
@@ -139,7 +140,7 @@ def test_with_parcels_homes_are_counted_by_address(visit):
     addresses = ["1 Elm", "2 Elm", "3 Elm", "Empty", "Far"]
     parcels = gpd.GeoDataFrame({"SITUS_ADDR": addresses}, geometry=lots, crs=UTM)
     result = geodamage.infer(AFTER, buildings=houses, parcels=parcels, output="out", map=False)
-    result.reviews.add(list(houses.geometry), verdict="destroyed")
+    VerdictLog(result).save([1, 2, 3, 4], ["destroyed"] * 4)
     geodamage.report(result, scale="fema", export=["csv", "xlsx"], pictures=1)
     page = visit(result.folder / "report.html")
     text = page.inner_text("body")

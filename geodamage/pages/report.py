@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import shapely
 
+from ..assessment.record import ModelUsed
 from ..assessment.sampling import correction
 from ..assessment.stored import StoredAssessment
 from ..assessment.summary import REASONS, is_lower_bound, to_review
@@ -72,6 +73,12 @@ def _day(text: str) -> str:
 def _period(dates: Iterable[str | None]) -> str | None:
     known = sorted({date[:10] for date in dates if date})
     return " to ".join(map(_day, dict.fromkeys(known[:1] + known[-1:]))) or None
+
+
+def _share_right(model: ModelUsed) -> float | None:
+    """Return the lowest share of buildings that a model got right in its own tests."""
+    shares = [score for name, score in model.scores.items() if name.startswith("Accuracy")]
+    return min(shares) if shares and model.kind != "segment" else None
 
 
 def _figure(assessment: StoredAssessment, wording: Wording, request: Request) -> dict[str, Any]:
@@ -232,6 +239,7 @@ def render_report(assessment: StoredAssessment, request: Request) -> str:
         },
         percent=_percent,
         day=_day,
+        share_right=_share_right,
         counted=counted,
         id_name=identity.id_column,
         update=_update(assessment, buildings, wording, identity, request),
