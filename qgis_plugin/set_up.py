@@ -42,7 +42,7 @@ class SetUp(QgsProcessingAlgorithm):
             "the bin or Scripts folder of its Python environment.\n"
             f"Otherwise, leave that empty and press Run. This installs it into {own_environment()}"
             ", and changes nothing in QGIS's own Python. It needs Python 3.11 or later, a network "
-            "connection and about 2 GB of disk, or 7 GB with support for a graphics card."
+            "connection and about 2.5 GB of disk, or 7 GB with support for a graphics card."
         )
 
     def createInstance(self) -> SetUp:

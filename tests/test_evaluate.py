@@ -146,3 +146,20 @@ def test_classes_that_are_no_damage_scale_are_matched_by_name(given):
     flood = replace(damage, building_classes=["wet-roof", "dry-roof"], flooded_classes=["wet-roof"])
     truth = read_truth_labels(pd.DataFrame({"wet": [True, False]}), "t", "wet", "flood", flood)
     assert truth.labels.tolist() == [truth.of_model["wet-roof"], truth.of_model["dry-roof"]]
+
+
+def test_explain_says_when_the_model_that_made_the_map_was_replaced(given, copy_of, monkeypatch):
+    folder = copy_of(given)
+    record = json.loads((folder / "run.json").read_text())
+    record["models"]["damage"]["sha256"] = "0" * 64
+    (folder / "run.json").write_text(json.dumps(record))
+    written = []
+    monkeypatch.setattr(
+        "PIL.ImageDraw.ImageDraw.text", lambda _, at, text, *a: written.append(text)
+    )
+    row = given.buildings.query("status == 'assessed'").iloc[0]
+    geodamage.explain(folder, ids=[row.building_id], label_field="grade")
+    sheet = " ".join(written)
+    assert "no longer installed" in sheet
+    assert f"On the map: {row.damage}. True label: {row.grade}." in sheet
+    assert "Before: before.tif" in sheet and "After: after.tif" in sheet

@@ -18,11 +18,10 @@ from rasterio.warp import transform_bounds
 
 from ..box import Box
 from ..imagery import Scene, Source, gis_path
-from ..remote import is_url
 from .cog import Legend
 from .print_layout import PrintLayout, layout_element
 
-__all__ = ["ProjectLayer", "imagery_layers", "mask_style", "relative", "write_project"]
+__all__ = ["ProjectLayer", "imagery_layers", "mask_style", "write_project"]
 
 _SEPARATE_FILES = 12
 
@@ -35,16 +34,6 @@ class ProjectLayer:
     crs: str | None
     style: Element | None = None
     visible: bool = True
-
-
-def relative(path: str, folder: Path) -> str:
-    """Return a path as seen from a folder, or as it is if on another drive or a server."""
-    if is_url(path):
-        return f"/vsicurl/{path}"
-    same_drive = Path(path).resolve().anchor == folder.resolve().anchor
-    return Path(
-        os.path.relpath(Path(path).resolve(), folder.resolve()) if same_drive else path
-    ).as_posix()
 
 
 def _is_whole(path: str) -> bool:
