@@ -41,8 +41,10 @@ def current_assessment(active: core.QgsMapLayer | None) -> Path | None:
 def redraw(folder: Path) -> None:
     """Show what has been written into a folder's files."""
     for layer in layers_in(core.QgsProject.instance(), folder):
-        if not layer.isEditable():
+        if isinstance(layer, core.QgsVectorLayer) and not layer.isEditable():
+            selected = layer.selectedFeatureIds()
             layer.reload()
+            layer.selectByIds(selected)
             layer.triggerRepaint()
 
 

@@ -39,6 +39,7 @@ class Job:
 _ASSESSMENT = (
     Result("buildings.gpkg", "Buildings"),
     Result("parcels.gpkg", "Parcels"),
+    Result("photos.gpkg", "Photos"),
     Result("flood.tif", "Flood"),
     Result("map.html", "Web map"),
 )

@@ -173,7 +173,17 @@ def update_replaces_files_that_are_open():
     buildings.setOpacity(0.5)
     later = raster("later")
     iface.setActiveLayer(buildings)
+    saved = HOME / "saved-meanwhile.qgs"
+
+    def save_while_closed():
+        if not buildings.isValid() and not saved.exists():
+            project.write(str(saved))
+
+    timer = QTimer(interval=100, timeout=save_while_closed)
+    timer.start()
     run_in_dialog("update", {"RASTERS": [later.id()]})
+    timer.stop()
+    assert f"<datasource>{source}</datasource>" in saved.read_text("utf-8")
     assert named("Buildings (Río result)") is buildings
     assert buildings.isValid() and buildings.source() == source and buildings.opacity() == 0.5
     assert all("later" in each["source"] for each in buildings.getFeatures())
@@ -213,8 +223,14 @@ def chips_report_and_spread_run():
     processing.run("geodamage:crop", {**values, "OUTPUT": str(HOME / "chips")})
     assert list(HOME.glob("chips/chips/destroyed/*.tif"))
 
-    result = processing.run("geodamage:report", {"ASSESSMENT": str(RESULT), "BY_TEXT": "use"})
-    assert "home" in Path(result["REPORT_HTML"]).read_text("utf-8")
+    model = core.QgsProcessingModelAlgorithm("a model", "a group")
+    report = core.QgsProcessingModelChildAlgorithm("geodamage:report")
+    for name, value in (("ASSESSMENT", str(RESULT)), ("BY_TEXT", "use")):
+        fixed = core.QgsProcessingModelChildParameterSource.fromStaticValue(value)
+        report.addParameterSources(name, [fixed])
+    model.addChildAlgorithm(report)
+    processing.run(model, {})
+    assert "home" in (RESULT / "report.html").read_text("utf-8")
 
     values = {"FUEL": str(DATA / "fuel.tif"), "BUILDINGS": named("Buildings (Río result)").id()}
     values |= {"IGNITION_POINT": "-122.525,38.855 [EPSG:4326]", "HOURS": 1, "RUNS": 2}

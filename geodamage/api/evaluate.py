@@ -20,7 +20,7 @@ from ..evaluation.truth_labels import TruthLabels, read_truth_labels
 from ..files import default_output
 from ..formats.folders import check_folder, draft_folder
 from ..imagery import RASTER_SUFFIXES
-from ..layers import Layer, LayerOptions, in_crs, layer_name, read_layer, require_overlap, usable
+from ..layers import Layer, LayerOptions, in_crs, read_buildings, require_overlap, usable
 from ..networks import Model, bundled_models, load_model
 from ..workers import worker_count
 from .assessment import Assessment
@@ -219,9 +219,10 @@ def _of_assessment(
             "evaluate its mask against a true mask instead."
         )
     require_choice("--task", [task] if task else [], tasks)
-    frame = read_layer(source, options)
-    name = layer_name(source)
     grid = assessment.grid
+    truth = read_buildings(source, options, grid)
+    frame = truth.frame
+    name = truth.name
     require_overlap(frame, name, grid, grid.reaches)
     scored, labels = _first_fitting(assessment, [task] if task else tasks, frame, name, label_field)
     shapes = usable(in_crs(frame, name, grid.crs))

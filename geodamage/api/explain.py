@@ -18,6 +18,7 @@ from ..datasets.layouts import read_data
 from ..datasets.samples import Sample, load
 from ..datasets.splits import limited
 from ..errors import ModelError, OptionError, OutputError, require_choice, require_range
+from ..evaluation.model_scores import image_names
 from ..files import default_output, unique_names
 from ..formats.folders import check_folder, draft_folder
 from ..grid import Grid
@@ -177,7 +178,7 @@ def _buildings(
         )
     for row in rows:
         grids = revisit.grids(row)
-        views = [view for view in (revisit.post, revisit.pre) if view]
+        views = [view for view in (revisit.posts[revisit.flight[row]], revisit.pre) if view]
         label = labels[row] if pd.notna(labels[row]) else "not known"
         yield _Subject(
             f"building-{table['building_id'][row]}",
@@ -222,6 +223,6 @@ def _chips(paths: list[Path], earlier: list[Path], model: Model, limit: int) -> 
             sample.image.stem,
             windows.chips(post.rgb, pre, shapes, spec, grid.gsd)[0],
             [place, place],
-            [path.name for path in (sample.image, sample.pre) if path],
+            image_names(sample),
             f"True label: {next(iter(sample.labels), None) or 'not known'}.",
         )

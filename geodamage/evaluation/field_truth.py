@@ -41,7 +41,7 @@ _FATES = {
 }
 _PLACE_M = 25.0
 _CENSUS_SHARE = 0.75
-_NOT_THE_MODELS = ("outside", "no-geometry", "added")
+_NOT_SCORED = ("outside", "no-geometry", "added", "no-structure")
 _WITHOUT_IMAGERY = ("no-data", "too-coarse")
 _NONE = -1
 
@@ -113,7 +113,7 @@ def _paired(
     truth: TruthLabels,
 ) -> pd.DataFrame:
     """Return a row for each building that is in the truth, in the assessment, or in both."""
-    buildings = assessment.buildings[~assessment.buildings["status"].isin(_NOT_THE_MODELS)]
+    buildings = assessment.buildings[~assessment.buildings["status"].isin(_NOT_SCORED)]
     outlines = usable(buildings.geometry.to_numpy())
     grid = assessment.grid
     true_m, found_m = to_metres([shapes[shown], outlines], grid.crs, grid.unit)
@@ -283,7 +283,7 @@ def _section(table: pd.DataFrame, truth: TruthLabels, census: bool) -> Section:
     by_area = census and tuple(truth.classes) == GRADES and bool(shapely.area(every_shape).all())
 
     def more(tally: Tally) -> dict[str, float]:
-        scores = {}
+        scores: dict[str, float] = {}
         if truth.worst is not None:
             scores |= _detection(truth.classes[truth.worst], *tally.extra[3:6])
         scores |= _detection("building", *tally.extra[:3])

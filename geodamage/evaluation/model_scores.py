@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -22,7 +23,7 @@ from . import metrics
 from .mask_tallies import predict_mask, tally_mask
 from .results import Gallery, Section, Tally, classified, pooled
 
-__all__ = ["score_model"]
+__all__ = ["image_names", "score_model"]
 
 _BASES = {"post": "post-event image only", "pre-post": "both images"}
 _CHIPS_SHOWN = 12
@@ -48,6 +49,14 @@ def score_model(
     if not chips.examples:
         raise DatasetError(f"Nothing around {samples[0].image} has a label; give labelled data.")
     return [_classes(model, chips, basis, device, as_points) for basis in chips.bases]
+
+
+def image_names(sample: Sample) -> list[str]:
+    """Name a sample's later image, with the scene that it was cut from, then any earlier one."""
+    later = sample.image.name
+    if sample.source:
+        later += f" from {Path(sample.source).name}"
+    return [later, sample.pre.name] if sample.pre else [later]
 
 
 def _classes(model: Model, chips: Chips, basis: str, device: str, as_points: bool) -> Section:
@@ -81,10 +90,11 @@ def _classes(model: Model, chips: Chips, basis: str, device: str, as_points: boo
             f"Model: {classes[called[index]]} ({sure[index]:.0%})",
         ]
         images = [chip[..., :3]]
-        if basis == "pre-post" and example.sample.pre:
-            lines.append(f"Before: {example.sample.pre.name}")
+        names = image_names(example.sample)
+        if basis == "pre-post":
+            lines.append(f"Before: {names[1]}")
             images.insert(0, chip[..., 4:])
-        lines.append(f"After: {example.sample.image.name}")
+        lines.append(f"After: {names[0]}")
         return "\n".join(lines), np.hstack(images)
 
     def gallery(chosen: np.ndarray) -> Gallery:
@@ -137,9 +147,8 @@ def _mask_gallery(pictures: Pictures, shown: Sequence[_Scored]) -> Gallery:
         image = _as_panel(pictures.cache[picture.rgb], cv2.INTER_AREA)
         truth = colours[_as_panel(pictures.cache[picture.target])]
         gap = np.full((len(image), 6, 3), 255, np.uint8)
-        caption = f"After: {picture.sample.image.name}"
-        if picture.earlier and picture.sample.pre:
-            caption = f"Before: {picture.sample.pre.name}"
+        names = image_names(picture.sample)
+        caption = f"Before: {names[1]}" if picture.earlier else f"After: {names[0]}"
         caption += f". Image, truth and prediction. {scored.accuracy:.1%} of the pixels are right."
         gallery.append((caption, np.hstack([image, gap, truth, gap, colours[scored.preview]])))
     return gallery

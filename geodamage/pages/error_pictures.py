@@ -60,8 +60,12 @@ def _entry(assessment: StoredAssessment, error: Any) -> tuple[str, np.ndarray]:
     outline = grid.to_pixels(shape, None)
     lines = [_describe(error)]
     images = []
+    scenes = dict(assessment.scenes)
+    if pd.notna(error.building_id):
+        (row,) = np.flatnonzero(assessment.buildings["building_id"] == error.building_id)
+        scenes["post"] = assessment.imagery_of(int(row)) or scenes["post"]
     for date, label in _DATES.items():
-        if scene := assessment.scenes.get(date):
+        if scene := scenes.get(date):
             images.append(picture(scene, grid))
             draw(images[-1], outline, "#ffffff", width=1)
             lines.append(f"{label}: {image_name(scene, grid)}")
