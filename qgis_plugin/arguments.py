@@ -133,7 +133,7 @@ class Form:
         )
         shape = core.QgsWkbTypes.NoGeometry if as_table else source.wkbType()
         path = self._path(name, source.sourceName(), shape)
-        writer = self._writer(path, source.fields(), shape, source.sourceCrs())
+        writer = self._writer(path, _storable_fields(source), shape, source.sourceCrs())
         count = 0
         for feature in features:
             if not writer.addFeature(feature):
@@ -170,8 +170,7 @@ class Form:
         options.fileEncoding = "UTF-8"
         options.driverName = core.QgsVectorFileWriter.driverForExtension(path.suffix)
         if path.suffix == ".gpkg":
-            # A column of the user's that is named fid need not be unique.
-            options.layerOptions = ["FID=geodamage_row", "SPATIAL_INDEX=NO"]
+            options.layerOptions = ["SPATIAL_INDEX=NO"]
             options.layerName = "features"
         writer = core.QgsVectorFileWriter.create(
             str(path), fields, shape, crs, self.context.transformContext(), options
@@ -179,6 +178,19 @@ class Form:
         if writer.hasError():
             raise QgsProcessingException(f"Cannot copy {path.stem}: {writer.errorMessage()}")
         return writer
+
+
+def _storable_fields(source: core.QgsProcessingFeatureSource) -> core.QgsFields:
+    """Rename a column called fid unless it can number the rows, which a GeoPackage makes it do."""
+    fields = core.QgsFields()
+    for index, field in enumerate(source.fields().toList()):
+        if field.name().lower() == "fid":
+            values = source.uniqueValues(index)
+            are_numbers = all(isinstance(value, int) and value > 0 for value in values)
+            if not are_numbers or len(values) != source.featureCount():
+                field.setName("fid_of_layer")
+        fields.append(field)
+    return fields
 
 
 def _crs_text(crs: core.QgsCoordinateReferenceSystem) -> str:

@@ -101,7 +101,9 @@ class Plugin:
             return
         undo = QPushButton("Undo")
         undo.clicked.connect(lambda: self._undo(given, undo))
-        self._say(f"Saved as {verdict}: {len(given.review_rows):,} selected.", Qgis.Success, undo)
+        count = len(given.review_rows)
+        buildings = "1 building" if count == 1 else f"{count:,} buildings"
+        self._say(f"Saved the verdict {verdict} for {buildings}.", Qgis.Success, undo)
 
     def _undo(self, given: verdicts.Given, button: QPushButton) -> None:
         try:

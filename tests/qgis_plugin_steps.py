@@ -11,7 +11,7 @@ from pathlib import Path
 import processing
 import pyplugin_installer
 from qgis import core, utils
-from qgis.PyQt.QtCore import QObject, Qt, QTimer, QUrl, pyqtSlot
+from qgis.PyQt.QtCore import QObject, Qt, QTimer, QUrl, QVariant, pyqtSlot
 from qgis.PyQt.QtGui import QDesktopServices
 from qgis.PyQt.QtTest import QTest
 from qgis.PyQt.QtWidgets import QApplication, QPushButton
@@ -100,6 +100,7 @@ def the_dialog_assesses_the_selection_and_loads_it_styled():
     stored = core.QgsVectorLayer(str(DATA / "outlines.geojson"))
     homes = project.addMapLayer(stored.materialize(core.QgsFeatureRequest()))
     homes.setName("homes")
+    homes.addExpressionField("7", core.QgsField("fid", QVariant.Int))
     to_homes = core.QgsCoordinateTransform(after.crs(), homes.crs(), project)
     homes.selectByRect(to_homes.transformBoundingBox(after.extent().buffered(-25)))
     chosen = sorted(home["parcel"] for home in homes.selectedFeatures())
@@ -117,6 +118,7 @@ def the_dialog_assesses_the_selection_and_loads_it_styled():
     project.removeMapLayer(homes)
     buildings = named("Buildings (Río result)")
     assert sorted(each["parcel"] for each in buildings.getFeatures()) == chosen
+    assert buildings.fields().names()[-4:] == ["parcel", "use", "grade", "fid_of_layer"]
     assert "Destroyed" in [item.label() for item in buildings.renderer().legendSymbolItems()]
 
 
