@@ -1,119 +1,148 @@
-import http.client
+"""The review server: its guards, its team, and verdicts that stay on what was shown."""
+
 import json
 import re
-import threading
-from contextlib import contextmanager
 
+import cv2
 import geopandas as gpd
+import numpy as np
 import pytest
 import shapely
-from helpers import AFTER, BEFORE, OUTLINES, POINTS, stored, warped
+from helpers import AFTER, BEFORE, OUTLINES, POINTS, at, layer, noise, save, stored, warped
+from reviewing import Tab, request, serving
 
 import geodamage
-from geodamage.assessment.sampling import correction
 from geodamage.formats.geopackage import database
-from geodamage.pages.review_state import Desk
+from geodamage.pages import review_server
 
 
-@contextmanager
-def serving(folder):
-    with geodamage.review(folder) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-def request(port, path, body=None, **headers):
-    connection = http.client.HTTPConnection("127.0.0.1", port)
-    headers = {
-        "Content-Type": "application/json",
-        **{name.replace("_", "-"): value for name, value in headers.items()},
-    }
-    connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)
-    return connection.getresponse().status
-
-
-def press(page, action):
-    """Press a key or click a button, and wait for the next thing to be shown."""
-    before = page.wait_for_function("document.body.dataset.ready").json_value()
-    page.click(f"text={action}") if " " in action else page.keyboard.press(action)
-    page.wait_for_function("(before) => document.body.dataset.ready !== before", arg=before)
-
-
-def test_one_key_a_grade_with_undo(given, copy_of, visit):
-    folder = copy_of(given)
-    first, second = given.buildings.sort_values("confidence").building_id[:2]
-    with serving(folder) as server:
-        page = visit(server.url, bypass_csp=True)
-        for key in "32u":
-            press(page, key)
-        assert f"Building {second}." in page.inner_text("#task")
-        assert page.evaluate("[...document.images].map((image) => image.naturalWidth)") == [
-            640,
-            640,
-        ]
-        table = stored(folder).set_index("building_id")
-    assert (
-        table.final_damage[first] == "major-damage"
-        and table.damage.tolist() == given.buildings.damage.tolist()
-    )
-    assert (table.final_damage != table.damage).sum() <= 1 and table.final_damage[
-        second
-    ] == table.damage[second]
-    assert gpd.read_file(folder / "reviews.gpkg", layer="reviews").verdict.tolist() == [
-        "major-damage"
-    ]
-
-
-def test_a_missed_building_can_be_added_in_a_sample_cell(detected, copy_of, visit):
-    folder = copy_of(detected)
-    with serving(folder) as server:
-        page = visit(server.url, bypass_csp=True)
-        press(page, "Random sample")
-        while "Building" in page.inner_text("#task"):
-            assert "model says" not in page.inner_text("#task")
-            press(page, "n")
-        grid, cell = server.desk._view("cell", 0)
-        spot = (
-            cell.buffer(-3)
-            .difference(detected.buildings.buffer(2).union_all())
-            .representative_point()
-        )
-        box = page.locator("img[data-date=post]").bounding_box()
-        x, y = ~grid.transform @ spot.coords[0]
-        page.mouse.click(box["x"] + x / 640 * box["width"], box["y"] + y / 640 * box["height"])
-        page.wait_for_selector("[data-key='3']:enabled")
-        press(page, "3")
-        press(page, "Enter")
-    result = geodamage.Assessment(folder)
-    assert (
-        result.rows.iloc[-1].status == "added"
-        and result.rows.geometry.iloc[-1].distance(spot) < 0.5
-    )
-    assert (
-        result.counts["major-damage"] == (result.buildings.final_damage == "major-damage").sum() + 1
-    )
-    assert len(result.reviews.read("checked_cells")) == 1
+def history(folder):
+    return geodamage.Assessment(folder).verdicts.history
 
 
 def test_other_origins_are_refused(given, copy_of):
-    verdict = {"index": 0, "verdict": "destroyed", "mode": "sample"}
     with serving(folder := copy_of(given)) as server:
-        address, port = server.server_address
-        assert address == "127.0.0.1" and request(port, "/state?mode=sample") == 200
-        assert request(port, "/", Host=f"example.org:{port}") == 403
+        url, tab = server.url, Tab(server.url)
+        (item,) = tab.next("teach")
+        verdict = {**tab.visit, "action": "a", "verdicts": {item["key"]: "destroyed"}}
+        assert server.server_address[0] == "127.0.0.1" and server.shared_urls == []
+        assert request(url)[0] == 200
+        assert request(url, Host=f"example.org:{server.server_port}")[0] == 403
+        assert request(f"{url}chip/{item['key']}/post", Sec_Fetch_Site="cross-site")[0] == 403
+        assert request(url + "save", verdict, Origin="http://example.org")[0] == 403
+        assert request(url + "save", verdict, Content_Type="text/plain")[0] == 400
+        assert tab.send("save", verdicts={item["key"]: "'; --"})[0] == 400
+        assert tab.send("save", verdicts={"7": "destroyed"})[0] == 400
+        assert request(url + "../run.json")[0] == request(url + "run.json")[0] == 404
+    assert history(folder).empty
+
+
+def test_a_shared_page_needs_its_whole_link(given, copy_of, monkeypatch):
+    monkeypatch.setattr(review_server, "EVERY_ADDRESS", "127.0.0.1")
+    with serving(folder := copy_of(given), share=True) as server:
+        root, token = re.fullmatch(r"(http://127\.0\.0\.1:\d+/)(.{32})/", server.url).groups()
+        tab = Tab(server.url)
+        (item,) = tab.next("teach")
+        verdict = {**tab.visit, "action": "a", "verdicts": {item["key"]: "destroyed"}}
+        for start in (root, f"{root}{token[::-1]}/", f"{root}{token[:-1]}/", f"{root}%C3%A9/"):
+            for path in ("", "review.js", f"chip/{item['key']}/post"):
+                status, content = request(start + path)
+                assert status == 403 and token.encode() not in content
+            assert request(start + "save", verdict)[0] == 403
+        assert request(server.url + "save", verdict, Origin="http://example.org")[0] == 403
         assert (
-            request(port, "/chip?kind=building&index=0&date=post", Sec_Fetch_Site="cross-site")
-            == 403
+            request(f"{server.url}chip/{item['key']}/post", Sec_Fetch_Site="cross-site")[0] == 403
         )
-        assert request(port, "/judge", verdict, Origin="http://example.org") == 403
-        assert request(port, "/judge", verdict, Content_Type="text/plain") == 400
-        assert (
-            request(port, "/judge", {**verdict, "verdict": "'; --"})
-            == request(port, "/../run.json")
-            == 400
-        )
-    assert geodamage.Assessment(folder).reviews.read().empty
+        assert history(folder).empty
+        # A colleague clicks the link in a chat, and calls this computer by its name.
+        assert request(server.url, Sec_Fetch_Site="cross-site", Host="laptop:80")[0] == 200
+        assert request(server.url + "save", verdict)[0] == 200
+        assert all(url.endswith(f"/{token}/") for url in server.shared_urls)
+    assert len(history(folder)) == 1
+
+
+def test_a_port_in_use_is_refused(given, copy_of, refused):
+    with serving(folder := copy_of(given)) as server:
+        assert "another --port" in refused("review", folder, "--port", server.server_port)
+
+
+def test_reviewers_have_their_own_work_and_their_own_undo(given, copy_of):
+    with serving(folder := copy_of(given)) as server:
+        ann, bo = Tab(server.url, "Ann"), Tab(server.url, "Bo")
+        for queue in ("sample", "cells", "sheet", "teach"):
+            hers, his = ann.next(queue, 10), bo.next(queue, 10)
+            assert len({item["key"] for item in hers + his}) == 20
+        her_receipt = ann.judge(hers[:1], "destroyed")
+        (second,) = bo.next("second", 5)
+        assert second["key"] == hers[0]["key"] and second["guess"] is None
+        his_receipt = bo.judge([second], "minor-damage")
+        status = ann.ask("status")
+        assert status["disputed"] == 1 and status["reviewers"] == {"Ann": 1, "Bo": 1}
+        _, (disputed,) = ann.ask("earlier", only="disputed")
+        said = [(opinion["reviewer"], opinion["verdict"]) for opinion in disputed["opinions"]]
+        assert said == [("Ann", "destroyed"), ("Bo", "minor-damage")]
+        assert ann.send("undo", receipt=his_receipt)[0] == 400
+        ann.ask("undo", receipt=her_receipt)
+    assert history(folder)[["reviewer", "verdict"]].to_numpy().tolist() == [["Bo", "minor-damage"]]
+    assert stored(folder).set_index("building_id").final_damage[second["building_id"]] == said[1][1]
+
+
+def test_a_request_that_is_sent_again_is_saved_once(given, copy_of):
+    with serving(folder := copy_of(given)) as server:
+        tab = Tab(server.url)
+        verdicts = {tab.next("teach")[0]["key"]: "destroyed"}
+        receipts = [tab.ask("save", action="one press", verdicts=verdicts) for _ in range(2)]
+    assert receipts[0] == receipts[1] and len(history(folder)) == 1
+
+
+def test_a_server_left_open_over_a_rerun_grades_only_what_it_showed(given, copy_of):
+    folder, outlines = copy_of(given), gpd.read_file(OUTLINES)
+    with serving(folder) as server:
+        tab = Tab(server.url)
+        stays, leaves, moves = tab.next("teach", 3)
+        parcel = given.buildings.set_index("building_id").parcel
+        moved = outlines.parcel == parcel[moves["building_id"]]
+        outlines.loc[moved, "geometry"] = outlines.geometry[moved].translate(0.00002)
+        others = outlines[outlines.parcel != parcel[leaves["building_id"]]][::-1]
+        geodamage.infer(AFTER, buildings=others, output=folder, overwrite=True, map=False)
+        for item in (leaves, moves):
+            both = {stays["key"]: "destroyed", item["key"]: "destroyed"}
+            assert tab.send("save", verdicts=both)[0] == 409
+        tab.judge([stays], "not-a-building")
+    table = stored(folder)
+    assert len(history(folder)) == 1
+    assert table.parcel[table.final_damage == "not-a-building"].tolist() == [
+        parcel[stays["building_id"]]
+    ]
+
+
+def test_a_missed_building_is_not_added_on_an_outline(given, copy_of):
+    with serving(folder := copy_of(given)) as server:
+        tab = Tab(server.url)
+        key, width, height = tab.ask("status")["map"]
+        mark = tab.ask("map", bounds=[0, 0, width, height])[0]
+        tab.ask("save", verdicts={mark["key"]: "minor-damage"})
+        x, y = shapely.Polygon(mark["rings"][0]).point_on_surface().coords[0]
+        missed = {"on": key, "x": x / width, "y": y / height, "verdict": "destroyed"}
+        status, message = tab.send("save", missed=missed)
+        assert status == 400 and b"is there already" in message
+        receipt = tab.ask("save", missed={**missed, "x": 0.002, "y": 0.002})
+        assert tab.ask("status")["total"] == len(given.buildings) + 1
+        tab.ask("undo", receipt=receipt)
+        assert tab.ask("status")["total"] == len(given.buildings)
+    assert history(folder).verdict.tolist() == ["minor-damage"]
+
+
+def test_chips_keep_the_sharpness_of_the_imagery(tmp_path):
+    fine = at(0, 0) * at(0, 0).scale(0.1)
+    image = save(tmp_path / "fine.tif", noise(1000, 1000), fine)
+    geodamage.infer(image, buildings=layer([shapely.box(40, 40, 60, 60)]), output="out", map=False)
+    with serving("out") as server:
+        (item,) = Tab(server.url).next("teach")
+        content = request(f"{server.url}chip/{item['key']}/post")[1]
+    chip = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_GRAYSCALE)
+    # 32 m at 5 cm, and noise that no resampling has averaged away.
+    assert chip.shape[0] == pytest.approx(640, abs=2) and chip.std() > 20
 
 
 def test_verdicts_survive_a_crash_and_reruns_with_other_outlines_and_crs(
@@ -121,13 +150,12 @@ def test_verdicts_survive_a_crash_and_reruns_with_other_outlines_and_crs(
 ):
     folder = copy_of(given)
     process = spawn("review", folder, "--no-browser")
-    port = int(re.search(r":(\d+)/", process.stdout.readline())[1])
-    assert (
-        request(port, "/judge", {"index": 10, "verdict": "major-damage", "mode": "doubtful"}) == 200
-    )
+    tab = Tab(re.search(r"http://\S+", process.stdout.readline())[0])
+    items = tab.next("teach", 100)
+    tab.judge([item for item in items if item["building_id"] == 11], "major-damage")
     process.kill()
     process.communicate()
-    saved, place = (folder / "reviews.gpkg").read_bytes(), given.buildings.geometry[10].buffer(1)
+    place = given.buildings.geometry[10].buffer(1)
     for raster, options in (
         (AFTER, {"pre": BEFORE}),
         (warped(AFTER, tmp_path / "a.tif", "EPSG:4326"), {"buildings": POINTS}),
@@ -136,48 +164,15 @@ def test_verdicts_survive_a_crash_and_reruns_with_other_outlines_and_crs(
         table = stored(folder).to_crs(32610)
         changed = table[table.final_damage.fillna("") != table.damage.fillna("")]
         assert changed.final_damage.tolist() == ["major-damage"] and changed.intersects(place).all()
-    assert (folder / "reviews.gpkg").read_bytes() == saved
 
 
-def test_verdicts_typed_in_a_gis_count_and_survive(given, copy_of, refused):
-    folder = copy_of(given)
-    with database(folder / "buildings.gpkg") as connection:
-        connection.execute(
-            "UPDATE buildings SET final_damage = 'Major Damage' WHERE building_id = 2"
-        )
-    point = gpd.GeoDataFrame(
-        {"verdict": ["minor-damage"]},
-        geometry=[shapely.point_on_surface(given.buildings.geometry[4])],
-        crs=32610,
-    )
-    point.to_file(folder / "reviews.gpkg", layer="reviews", mode="a")
-    expected = ["major-damage", "minor-damage"]
-    assert geodamage.Assessment(folder).buildings.final_damage[[1, 4]].tolist() == expected
-    geodamage.infer(
-        AFTER, buildings=gpd.read_file(OUTLINES)[::-1], output=folder, overwrite=True, map=False
-    )
-    assert stored(folder).set_index("parcel").final_damage[["00002", "00005"]].tolist() == expected
-    with database(folder / "buildings.gpkg") as connection:
-        connection.execute("UPDATE buildings SET final_damage = 'gone??' WHERE building_id = 2")
-    assert "'gone??'" in refused("infer", AFTER, "-o", folder, "--overwrite")
-
-
-@pytest.mark.parametrize("outlines", ["given", "detected"])
-def test_the_sample_corrects_the_count(request, copy_of, outlines):
-    """The reviewer finds that every building is destroyed."""
-    folder = copy_of(request.getfixturevalue(outlines))
-    desk = Desk(geodamage.Assessment(folder))
-    assert correction(desk.assessment) is None
-    for _ in range(60):
-        state = desk.state("sample")
-        desk.finish(state["index"]) if state["kind"] == "cell" else desk.judge(
-            state["index"], "destroyed", "sample"
-        )
-    result = geodamage.Assessment(folder)
-    found = correction(result).estimates["destroyed"]
-    assert result.counts["destroyed"] < found.count and found.low <= len(
-        result.buildings
-    ) <= found.high < 1.6 * len(result.buildings)
-    assert f"<td>{found.count:.0f}</td>" in geodamage.report(folder, export="none")[0].read_text(
-        "utf-8"
-    )
+def test_verdicts_from_a_gis_reach_an_open_page(given, copy_of):
+    with serving(folder := copy_of(given)) as server:
+        with database(folder / "buildings.gpkg") as connection:
+            connection.execute(
+                "UPDATE buildings SET final_damage = 'Major Damage' WHERE building_id = 2"
+            )
+        status, content = Tab(server.url).send("earlier", text="00002")
+    count, (item,) = json.loads(content)
+    assert (status, count, item["building_id"]) == (200, 1, 2)
+    assert item["opinions"][0]["verdict"] == "major-damage"

@@ -1,94 +1,176 @@
-"""Fits a linear correction to a grader's logits from a few labels of one event."""
+"""Learns from a few labels of one event, starting from what the model already believes.
+
+The learner is a multinomial logistic regression with Gaussian priors. Its offset is the model's
+own logits, so with no labels it gives the model's grades, and each label moves it a little.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
-from sklearn.metrics import f1_score
+from scipy.special import softmax
 
-__all__ = ["Correction", "clearly_helps", "cross_validated", "fit", "scores"]
+from .labels import Labels
+
+__all__ = ["Correction", "Learner"]
 
 _COMPONENTS = 64
-_SPREAD = 2.0
-"""How far, in logits, the features are expected to move a building's grade. The bias has 1."""
+_ROWS_FOR_AXES = 4000
+# How far, in logits, each kind of evidence is expected to move a building's grade.
+_FEATURE_SPREAD = 2.0
+_BIAS_SPREAD = 1.0
+_TRUST_SPREAD = 0.3
+_NEIGHBOUR_SPREADS = {80.0: 0.7, 400.0: 0.7}
+"""By the size of a neighbourhood in metres."""
+_LEAST_TRUST = 0.05
 _BALANCE = 0.5
 """The power of inverse frequency that weighs a label, so that a rare grade is not drowned."""
-_FOLDS = 5
-_RESAMPLES, _SURE = 200, 0.9
+_SHORTLIST = 10
+"""Buildings to ask about are picked from this many times as many doubtful ones."""
+
+
+def _logits(probabilities: np.ndarray) -> np.ndarray:
+    logs = np.log(probabilities.astype(np.float64).clip(1e-12))
+    return np.asarray(logs - logs.mean(axis=1, keepdims=True))
 
 
 @dataclass(frozen=True)
 class Correction:
+    """What a model file can carry: a factor on the logits, and a linear map of the features."""
+
+    trust: float
     weight: np.ndarray
     bias: np.ndarray
 
-    def __call__(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:
-        return np.asarray(softmax(logits + features @ self.weight.T + self.bias, axis=1))
+    def __call__(self, probabilities: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Return corrected probabilities. Rows of NaN stay NaN."""
+        change = features.astype(np.float32) @ self.weight.T + self.bias
+        return np.asarray(softmax(self.trust * _logits(probabilities) + change, axis=1))
+
+    @classmethod
+    def load(cls, path: Path) -> Correction:
+        """Read the correction from an .npz file that holds its fields by name."""
+        with np.load(path) as stored:
+            return cls(float(stored["trust"]), stored["weight"], stored["bias"])
 
 
-def fit(logits: np.ndarray, features: np.ndarray, allowed: np.ndarray) -> Correction:
-    """Return the most probable correction. `allowed` marks the grades that fit each label."""
-    centre = features.mean(axis=0)
-    axes = np.linalg.svd(features[:: len(features) // 1000 + 1] - centre, full_matrices=False)[2][
-        :_COMPONENTS
-    ]
-    points = (features - centre) @ axes.T
-    scale = max(float(np.sqrt(np.square(points).sum(axis=1).mean())), 1e-6) / _SPREAD
-    inputs = np.column_stack([points / scale, np.ones(len(points))])
-    _, kind, counts = np.unique(allowed, axis=0, return_inverse=True, return_counts=True)
-    weights = counts[kind.ravel(), None] ** -_BALANCE
-    weights /= weights.mean()
-
-    def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = log_softmax(logits + inputs @ flat.reshape(inputs.shape[1], -1), axis=1)
-        fitting = np.exp(logs) * allowed + 1e-12 * allowed
-        chance = fitting.sum(axis=1, keepdims=True)
-        gradient = inputs.T @ ((np.exp(logs) - fitting / chance) * weights)
-        return flat @ flat / 2 - (np.log(chance) * weights).sum(), gradient.ravel() + flat
-
-    best = minimize(
-        cost, np.zeros(inputs.shape[1] * logits.shape[1]), jac=True, method="L-BFGS-B"
-    ).x
-    best = best.reshape(inputs.shape[1], -1)
-    weight = best[:-1].T @ axes / scale
-    return Correction(weight, best[-1] - weight @ centre)
+@dataclass(frozen=True)
+class _Fit:
+    trust: float
+    dense: np.ndarray
+    local: np.ndarray
 
 
-def cross_validated(
-    logits: np.ndarray, features: np.ndarray, allowed: np.ndarray, places: np.ndarray
-) -> np.ndarray:
-    """Return each label's probabilities from a correction that saw no label of its place."""
-    folds, result = np.unique(places, return_inverse=True)[1] % _FOLDS, softmax(logits, axis=1)
-    for held in (folds == fold for fold in np.unique(folds)):
-        if not held.all():
-            result[held] = fit(logits[~held], features[~held], allowed[~held])(
-                logits[held], features[held]
-            )
-    return np.asarray(result)
+def _neighbourhoods(positions: np.ndarray) -> sparse.csr_array:
+    """Return each building's share in the corners of the lattice squares that hold it.
+
+    A weight on each corner then gives a field that varies smoothly over the ground.
+    """
+    blocks = []
+    rows = np.tile(np.arange(len(positions)), 4)
+    for metres, spread in _NEIGHBOUR_SPREADS.items():
+        square, within = np.divmod((positions - positions.min(axis=0)) / metres, 1)
+        corners, shares = [], []
+        for step in ((0, 0), (0, 1), (1, 0), (1, 1)):
+            x, y = (square + step).astype(np.int64).T
+            corners.append(x * (int(square[:, 1].max()) + 2) + y)
+            shares.append(np.sqrt(np.where(step, within, 1 - within).prod(axis=1)))
+        columns = np.unique(np.concatenate(corners), return_inverse=True)[1]
+        blocks.append(sparse.csr_array((spread * np.concatenate(shares), (rows, columns))))
+    return sparse.hstack(blocks, format="csr")
 
 
-def scores(chances: np.ndarray, allowed: np.ndarray) -> dict[str, float]:
-    """Return macro-F1 and accuracy. A grade is right if it is any that its label allows."""
-    called = chances.argmax(axis=1)
-    truth = allowed.argmax(axis=1)
-    called = np.where(
-        allowed[np.arange(len(called)), called],
-        truth,
-        called.clip(0, 1 if allowed.sum(axis=1).max() > 1 else None),
-    )
-    macro_f1 = f1_score(truth, called, average="macro")
-    return {"macro_f1": float(macro_f1), "accuracy": float(np.mean(truth == called))}
+class Learner:
+    """One event's buildings, ready to be graded again from any labels.
 
+    Args:
+        features: (n, width) numbers that the model saw in each building.
+        positions: (n, 2) positions in metres.
+        probabilities: (n, classes) from the model, and NaN for a building that it did not see.
+            For a column that no model predicts, give every class the same.
+    """
 
-def clearly_helps(before: np.ndarray, after: np.ndarray, allowed: np.ndarray) -> bool:
-    """Tell whether macro-F1 rises in nearly every resample of the labels, and so not by luck."""
-    rng = np.random.default_rng(0)
-    draws = (rng.integers(len(allowed), size=len(allowed)) for _ in range(_RESAMPLES))
-    wins = [
-        scores(after[d], allowed[d])["macro_f1"] > scores(before[d], allowed[d])["macro_f1"]
-        for d in draws
-    ]
-    return bool(np.mean(wins) >= _SURE)
+    def __init__(
+        self, features: np.ndarray, positions: np.ndarray, probabilities: np.ndarray
+    ) -> None:
+        self.positions = positions
+        self.probabilities = probabilities
+        self._logits = _logits(probabilities)
+        self.graded = np.isfinite(probabilities).all(axis=1)
+        rows = np.flatnonzero(self.graded)
+        some = features[rows[:: len(rows) // _ROWS_FOR_AXES + 1]].astype(np.float64)
+        self._centre = some.mean(axis=0)
+        scale = some.std(axis=0) + 0.1 * some.std(axis=0).mean() + 1e-9
+        standard = (some - self._centre) / scale
+        variances, axes = np.linalg.eigh(standard.T @ standard / len(some))
+        length = np.sqrt(max(variances[-_COMPONENTS:].sum(), 1e-9))
+        self._axes = axes[:, -_COMPONENTS:] / scale[:, None] * _FEATURE_SPREAD / length
+        points = features.astype(np.float32) @ self._axes.astype(np.float32)
+        points -= self._centre @ self._axes
+        self._inputs = np.column_stack([points, np.full(len(points), _BIAS_SPREAD, np.float32)])
+        self._local = _neighbourhoods(positions)
+
+    def _fit(self, labels: Labels, neighbours: bool) -> _Fit:
+        allowed, classes = labels.allowed, self._logits.shape[1]
+        logits, inputs = self._logits[labels.rows], self._inputs[labels.rows].astype(np.float64)
+        local = self._local[labels.rows]
+        corners = np.unique(local.indices) if neighbours else np.zeros(0, int)
+        local = local[:, corners]
+        local_transposed = local.T.tocsr()
+        _, kind, counts = np.unique(allowed, axis=0, return_inverse=True, return_counts=True)
+        weights = counts[kind.ravel(), None] ** -_BALANCE
+        weights /= weights.mean()
+
+        def unpack(flat: np.ndarray) -> _Fit:
+            dense, near = np.split(flat[1:].reshape(-1, classes), [inputs.shape[1]])
+            return _Fit(1 + _TRUST_SPREAD * flat[0], dense, near)
+
+        def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            fit = unpack(flat)
+            chances = softmax(fit.trust * logits + inputs @ fit.dense + local @ fit.local, axis=1)
+            fitting = (chances + 1e-30) * allowed
+            likelihood = fitting.sum(axis=1, keepdims=True)
+            error = (chances - fitting / likelihood) * weights
+            slopes = [
+                [_TRUST_SPREAD * (error * logits).sum()],
+                (inputs.T @ error).ravel(),
+                (local_transposed @ error).ravel(),
+            ]
+            value = flat @ flat / 2 - (np.log(likelihood) * weights).sum()
+            return value, np.concatenate(slopes) + flat
+
+        start = np.zeros(1 + (inputs.shape[1] + len(corners)) * classes)
+        best = unpack(minimize(cost, start, jac=True, method="L-BFGS-B", tol=1e-6).x)
+        everywhere = np.zeros((self._local.shape[1], classes))
+        everywhere[corners] = best.local
+        return _Fit(max(best.trust, _LEAST_TRUST), best.dense, everywhere)
+
+    def grade(
+        self, labels: Labels, rows: np.ndarray | slice = slice(None), neighbours: bool = True
+    ) -> np.ndarray:
+        """Return the probabilities of some buildings, or of all, after learning from labels."""
+        if not len(labels):
+            return self.probabilities[rows]
+        fit = self._fit(labels, neighbours)
+        change = self._inputs[rows] @ fit.dense.astype(np.float32) + self._local[rows] @ fit.local
+        return np.asarray(softmax(fit.trust * self._logits[rows] + change, axis=1))
+
+    def correction(self, labels: Labels) -> Correction:
+        """Return what the labels teach about other ground, where no neighbour has a label."""
+        fit = self._fit(labels, neighbours=False)
+        weight = (self._axes @ fit.dense[:-1]).T
+        return Correction(fit.trust, weight, _BIAS_SPREAD * fit.dense[-1] - weight @ self._centre)
+
+    def most_telling(self, chances: np.ndarray, asked: np.ndarray, count: int) -> np.ndarray:
+        """Return the rows to ask about next: doubtful ones that are unlike each other."""
+        free = self.graded.copy()
+        free[asked] = False
+        rows = np.flatnonzero(free)
+        ranked = np.sort(chances[rows], axis=1)
+        doubt = 1 - (ranked[:, -1] - ranked[:, -2])
+        shortlist = np.argsort(-doubt, kind="stable")[: _SHORTLIST * count]
+        return rows[shortlist][:count]

@@ -1,133 +1,223 @@
-"""The review page's server. It listens on loopback only, and answers only its own page."""
+"""The review page's server. It answers only its own page, and on loopback only unless shared."""
 
 from __future__ import annotations
 
-import json
 import logging
+import secrets
+import socket
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from importlib.resources import files
+from typing import Any, Self
 
-from ..errors import GeodamageError, OptionError, require_range
-from ..palette import GRADE_COLOURS, NOT_ASSESSED_COLOUR, VERDICTS
+import flask
+import msgspec
+import psutil
+from cheroot import wsgi
+
+from ..errors import GeodamageError, OptionError, OutputError, require_range
+from . import review_messages as messages
 from .rendering import asset, render
 from .review_state import Desk
+from .review_views import OutOfDateError
 
 __all__ = ["ReviewServer"]
 
 log = logging.getLogger(__name__)
-_LONGEST_BODY = 4096
-_POLICY = (
-    "default-src 'none'; img-src 'self'; connect-src 'self'; script-src 'self'; "
-    "style-src 'unsafe-inline'; frame-ancestors 'none'"
-)
+LOOPBACK, EVERY_ADDRESS = "127.0.0.1", "0.0.0.0"
+_THREADS, _CONNECTIONS = 12, 128
+_LONGEST_BODY = 1_000_000
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; img-src 'self' data:; connect-src 'self'; "
+    "script-src 'self'; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_KINDS = {".js": "text/javascript", ".css": "text/css"}
 
 
-class ReviewServer(ThreadingHTTPServer):
-    def __init__(self, desk: Desk, port: int = 0) -> None:
+def _may_answer(request: flask.Request, token: str) -> bool:
+    """Refuse other sites, whether they call directly or through a name rebound to loopback."""
+    own_origin = f"http://{request.host}"
+    from_here = request.headers.get("Origin", own_origin) == own_origin
+    not_embedded = request.headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
+    if not token:
+        return from_here and not_embedded and request.host.split(":")[0] in (LOOPBACK, "localhost")
+    has_token = secrets.compare_digest(request.path.split("/")[1].encode(), token.encode())
+    # A shared link is usually clicked in a mail or a chat, which is another site.
+    follows_link = request.method == "GET" and request.path == f"/{token}/"
+    return has_token and from_here and (not_embedded or follows_link)
+
+
+def _text(message: str, status: HTTPStatus) -> flask.Response:
+    return flask.Response(message, status, mimetype="text/plain")
+
+
+def _refusal(error: Exception) -> flask.Response:
+    if isinstance(error, OutOfDateError):
+        return _text(str(error), HTTPStatus.CONFLICT)
+    if isinstance(error, OutputError):  # Such as a locked file. The page keeps trying.
+        return _text(str(error), HTTPStatus.SERVICE_UNAVAILABLE)
+    return _text(str(error), HTTPStatus.BAD_REQUEST)
+
+
+def _picture(content: bytes) -> flask.Response:
+    headers = {"Cache-Control": "private, max-age=600"}
+    return flask.Response(content, mimetype="image/jpeg", headers=headers)
+
+
+def _routes(desk: Desk, shared: bool) -> flask.Blueprint:
+    routes = flask.Blueprint("review", __name__)
+    actions: dict[str, tuple[type, Callable[[Any], object]]] = {
+        "status": (messages.Visit, desk.status),
+        "progress": (messages.Visit, desk.progress),
+        "next": (messages.Ask, desk.next_items),
+        "earlier": (messages.Search, desk.earlier),
+        "map": (messages.Window, desk.on_map),
+        "save": (messages.Save, desk.save),
+        "undo": (messages.Undo, desk.undo),
+        "define": (messages.NewColumn, desk.define),
+        "prepare": (messages.Visit, desk.prepare),
+        "keep": (messages.Visit, desk.keep),
+        "restore": (messages.Visit, desk.restore),
+    }
+    leaflet = files("xstatic.pkg.leaflet") / "data"
+    sources = {f"leaflet{end}": (leaflet / f"leaflet{end}").read_text("utf-8") for end in _KINDS}
+    for file in (files(__package__) / "web").iterdir():
+        if file.name.startswith("review") and file.name.endswith(tuple(_KINDS)):
+            sources[file.name] = asset(file.name)
+
+    @routes.get("/")
+    def page() -> str:
+        return render("review.html", shared=shared)
+
+    @routes.get("/<name>.<any(js, css):ending>")
+    def source(name: str, ending: str) -> flask.Response:
+        text = sources.get(f"{name}.{ending}") or flask.abort(HTTPStatus.NOT_FOUND)
+        return flask.Response(text, mimetype=_KINDS[f".{ending}"])
+
+    @routes.get("/chip/<key>/<any(pre, post):date>")
+    def chip(key: str, date: str) -> flask.Response:
+        shots = desk.views.shots(msgspec.convert(key, messages.Key))
+        return _picture((shots.get(date) or flask.abort(HTTPStatus.NOT_FOUND)).jpeg())
+
+    @routes.get("/tile/<key>/<date>/<int(signed=True):zoom>/<int:x>/<int:y>")
+    def tile(key: str, date: str, zoom: int, x: int, y: int) -> flask.Response:
+        require_range("The zoom", zoom, -24, 8)
+        views = desk.views
+        if key != views.map_key or date not in views.scenes:
+            raise OutOfDateError
+        return _picture(views.tile(date, zoom, x, y))
+
+    @routes.post(f"/<any({', '.join(actions)}):name>")
+    def act(name: str) -> flask.Response:
+        if not flask.request.is_json:
+            flask.abort(HTTPStatus.BAD_REQUEST)
+        kind, action = actions[name]
+        answer = action(msgspec.json.decode(flask.request.data, type=kind))
+        return flask.Response(msgspec.json.encode(answer), mimetype="application/json")
+
+    return routes
+
+
+def _application(desk: Desk, token: str) -> flask.Flask:
+    application = flask.Flask(__name__, static_folder=None)
+    application.config["MAX_CONTENT_LENGTH"] = _LONGEST_BODY
+    application.register_blueprint(_routes(desk, bool(token)), url_prefix=f"/{token}")
+    application.register_error_handler(GeodamageError, _refusal)
+    application.register_error_handler(msgspec.DecodeError, _refusal)
+
+    @application.before_request
+    def guard() -> flask.Response | None:
+        if _may_answer(flask.request, token):
+            return None
+        return _text("Open the whole link that geodamage review printed.", HTTPStatus.FORBIDDEN)
+
+    @application.after_request
+    def protect(response: flask.Response) -> flask.Response:
+        response.headers.update(_HEADERS)
+        response.headers.setdefault("Cache-Control", "no-store")
+        return response
+
+    return application
+
+
+class _Server(wsgi.Server):
+    def error_log(self, msg: str = "", level: int = 20, traceback: bool = False) -> None:
+        log.debug(msg, exc_info=traceback)
+
+    def prepare_in_background(self) -> None:
+        """Listen. Threads that a daemon starts are daemons, so they never keep Python running."""
+        prepared: Future[None] = Future()
+
+        def prepare() -> None:
+            try:
+                prepared.set_result(self.prepare())
+            except Exception as error:
+                prepared.set_exception(error)
+
+        threading.Thread(target=prepare, daemon=True).start()
+        prepared.result()
+
+
+class ReviewServer:
+    """Listens from the moment that it is made. Use it in a `with` block, or call `server_close`."""
+
+    def __init__(self, desk: Desk, port: int = 0, share: bool = False) -> None:
         require_range("--port", port, 0, 65535)
         self.desk = desk
+        self._token = secrets.token_urlsafe(24) if share else ""
+        address = (EVERY_ADDRESS if share else LOOPBACK, port)
+        application = _application(desk, self._token)
+        self._server = _Server(address, application, _THREADS, request_queue_size=_CONNECTIONS)
+        self._server.keep_alive_conn_limit = _CONNECTIONS
+        self._server.expiration_interval = 0.1
         try:
-            super().__init__(("127.0.0.1", port), _Handler)
-        except OSError as error:
+            self._server.prepare_in_background()
+        except OSError:
             raise OptionError(
-                f"Cannot listen on port {port} ({error.strerror}); give another --port, or none."
+                f"Cannot listen on port {port}, which is in use or reserved; "
+                "give another --port, or none."
             ) from None
+        self.server_address: tuple[str, int] = self._server.bind_addr
+        self.server_port = self.server_address[1]
+
+    def _link(self, host: str) -> str:
+        path = f"{self._token}/" if self._token else ""
+        return f"http://{host}:{self.server_port}/{path}"
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.server_port}/"
+        """The page's address on this computer."""
+        return self._link(LOOPBACK)
 
+    @property
+    def shared_urls(self) -> list[str]:
+        """The page's address on each network that this computer is on, if it is shared."""
+        if not self._token:
+            return []
+        addresses = [each for card in psutil.net_if_addrs().values() for each in card]
+        hosts = [each.address for each in addresses if each.family == socket.AF_INET]
+        return [self._link(host) for host in hosts if not host.startswith(("127.", "169.254."))]
 
-class _Handler(BaseHTTPRequestHandler):
-    server: ReviewServer
-    timeout = 30
+    def serve_forever(self) -> None:
+        """Answer the page until `shutdown` is called or Ctrl-C is pressed."""
+        self._server.serve()
 
-    def log_message(self, format: str, *args: Any) -> None:
-        log.debug(format, *args)
+    def shutdown(self) -> None:
+        """Stop answering."""
+        self._server.stop()
 
-    def _is_own_page(self) -> bool:
-        """Refuse other sites, whether they call directly or through a name rebound to loopback."""
-        hosts = [f"{name}:{self.server.server_port}" for name in ("127.0.0.1", "localhost")]
-        host = self.headers.get("Host")
-        same_origin = self.headers.get("Origin", f"http://{host}") == f"http://{host}"
-        return (
-            host in hosts
-            and same_origin
-            and self.headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
-        )
+    def server_close(self) -> None:
+        """Stop answering, and bring the folder's map and exports up to date."""
+        self.shutdown()
+        self.desk.close()
 
-    def _answer(self, make: Callable[[], tuple[str, bytes]]) -> None:
-        status, kind, body = HTTPStatus.FORBIDDEN, "text/plain", b"This page only answers itself."
-        if self._is_own_page():
-            try:
-                status, (kind, body) = HTTPStatus.OK, make()
-            except GeodamageError as error:
-                status, body = HTTPStatus.BAD_REQUEST, str(error).encode()
-            except (LookupError, ValueError, TypeError, AttributeError):
-                status, body = (
-                    HTTPStatus.BAD_REQUEST,
-                    b"The request is not one that this page makes.",
-                )
-        self.send_response(status)
-        headers = {
-            "Content-Type": kind,
-            "Content-Length": len(body),
-            "Cache-Control": "no-store",
-            "X-Content-Type-Options": "nosniff",
-            "Content-Security-Policy": _POLICY,
-            "Cross-Origin-Resource-Policy": "same-origin",
-        }
-        for name, value in headers.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(body)
+    def __enter__(self) -> Self:
+        return self
 
-    def _state(self, mode: str) -> tuple[str, bytes]:
-        return "application/json", json.dumps(self.server.desk.state(mode)).encode()
-
-    def _get(self) -> tuple[str, bytes]:
-        address, desk = urlsplit(self.path), self.server.desk
-        query = dict(parse_qsl(address.query))
-        if address.path == "/":
-            colours = [*GRADE_COLOURS, "#ffffff", NOT_ASSESSED_COLOUR]
-            page = render(
-                "review.html",
-                verdicts=list(zip(VERDICTS, colours, strict=True)),
-                dates=[d for d in ("pre", "post") if d in desk.scenes],
-            )
-            return "text/html; charset=utf-8", page.encode()
-        if address.path == "/review.js":
-            return "text/javascript; charset=utf-8", asset("review.js").encode()
-        if address.path == "/chip":
-            return "image/jpeg", desk.chip(
-                query["kind"], int(query["index"]), query["date"], query.get("outlines") != "false"
-            )
-        return {"/state": self._state}[address.path](query["mode"])
-
-    def _post(self) -> tuple[str, bytes]:
-        if self.headers.get_content_type() != "application/json":
-            raise ValueError
-        desk = self.server.desk
-        body = json.loads(
-            self.rfile.read(min(abs(int(self.headers["Content-Length"])), _LONGEST_BODY))
-        )
-        actions: dict[str, Callable[[], None]] = {
-            "/judge": lambda: desk.judge(int(body["index"]), body["verdict"], body["mode"]),
-            "/add": lambda: desk.add(
-                int(body["index"]), float(body["x"]), float(body["y"]), body["verdict"]
-            ),
-            "/finish": lambda: desk.finish(int(body["index"])),
-            "/undo": desk.undo,
-        }
-        desk.state(body["mode"])
-        actions[self.path]()
-        return self._state(body["mode"])
-
-    def do_GET(self) -> None:
-        self._answer(self._get)
-
-    def do_POST(self) -> None:
-        self._answer(self._post)
+    def __exit__(self, *_: object) -> None:
+        self.server_close()
