@@ -15,6 +15,7 @@ __all__ = [
     "NOT_ASSESSED",
     "NOT_ASSESSED_COLOUR",
     "NOT_A_BUILDING",
+    "SEVERITY",
     "UNSURE",
     "VERDICTS",
     "class_colours",
@@ -23,9 +24,11 @@ __all__ = [
 ]
 
 GRADES = ("no-damage", "minor-damage", "major-damage", "destroyed")
+SEVERITY = {grade: rank for rank, grade in enumerate(GRADES)}
 CHANCE_COLUMNS = tuple(f"p_{grade.replace('-', '_')}" for grade in GRADES)
 GRADE_COLOURS = ("#2c9be0", "#f0e442", "#ee7f0e", "#b0083c")
-NOT_A_BUILDING, UNSURE = "not-a-building", "unsure"
+NOT_A_BUILDING = "not-a-building"
+UNSURE = "unsure"
 VERDICTS = (*GRADES, NOT_A_BUILDING, UNSURE)
 NOT_ASSESSED = "not-assessed"
 NOT_ASSESSED_COLOUR = "#5a5a5a"

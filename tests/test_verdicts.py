@@ -168,9 +168,10 @@ def test_edits_in_real_qgis():
 
 
 @pytest.mark.parametrize("folder", ["reviewed", "adapted"])
-def test_an_assessment_of_the_release_lives_on(folder, tmp_path):
+def test_an_assessment_of_the_release_lives_on(folder):
     with tarfile.open(ROOT / "tests/released/format-1.tar.xz") as archive:
         archive.extractall(filter="data")
+    Path(folder, "report.html").write_text("<div>assessed from overhead imagery by geodamage 0.1.0")
     old = geodamage.Assessment(folder)
     before, judged = old.buildings, old.verdicts.verdict.dropna()
     result = geodamage.update(folder, shutil.copy("after.tif", "later.tif"))

@@ -14,7 +14,7 @@ import shapely
 from ..geodesy import area_m2, ground_axes, to_metres
 from ..grid import Grid
 from ..layers import usable
-from ..palette import CHANCE_COLUMNS, GRADES, UNSURE
+from ..palette import CHANCE_COLUMNS, GRADES, SEVERITY, UNSURE
 from .buildings_file import StoredBuildings
 from .columns import ADDED, differs, graded_columns, stacked, with_grades
 from .record import RunRecord
@@ -24,7 +24,6 @@ __all__ = ["Judged", "Ruling", "Verdicts", "added_buildings", "judge", "outcome"
 
 _ON_M, _NEAR_OUTLINE_M, _NEAR_POINT_M = 0.05, 3.0, 8.0
 _ADDED_SIDE_M = 10.0
-_SEVERITY = {grade: rank for rank, grade in enumerate(GRADES)}
 _INTACT = GRADES[:2]
 
 
@@ -79,8 +78,8 @@ def outcome(
     if damage is None or damage == ruling.model_damage or ruling.run >= run:
         return ruling.verdict, False
     # Later imagery changed the model's mind, and it may know something that the person did not.
-    known = max(_SEVERITY.get(ruling.verdict, 0), _SEVERITY.get(ruling.model_damage or "", 0))
-    looks_worse = _SEVERITY.get(damage, 0) > known
+    known = max(SEVERITY.get(ruling.verdict, 0), SEVERITY.get(ruling.model_damage or "", 0))
+    looks_worse = SEVERITY.get(damage, 0) > known
     looks_rebuilt = ruling.verdict == "destroyed" and damage in _INTACT
     return ruling.verdict, looks_worse or looks_rebuilt
 

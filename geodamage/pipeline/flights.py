@@ -21,6 +21,7 @@ from ..grading import adaptation, doubt
 from ..grid import Grid, apply
 from ..imagery import Scene, Source
 from ..layers import usable
+from ..palette import SEVERITY
 from ..runner import Runner
 from .job import BEYOND_EDGE_PX, Graded, Job, Settings
 from .mask_files import Ground
@@ -32,6 +33,7 @@ __all__ = ["Flights"]
 
 _BEYOND_FLIGHT_M = 20
 _SAME_BUILDING_M, _SAME_BUILDING_SHARE = 3.0, 0.25
+_SMOKE_M = 60
 # How much a status tells of a building. A look that tells less never replaces one that tells more.
 _TELLS = {"outside": 0, "too-coarse": 1, "no-data": 2, "obscured": 3, "assessed": 4}
 
@@ -194,6 +196,9 @@ class Flights:
         dates = [side["image_date"].astype("string") for side in (again, old)]
         is_older = (dates[0] < dates[1]).fillna(False).to_numpy(bool)
         wins = (tells > told) | ((tells == told) & is_new[: len(rows)] & ~is_older)
+        # The edge of smoke washes out a ruin. No view from there may make a building look better.
+        ranks = [side["damage"].map(SEVERITY).to_numpy(float, na_value=np.nan) for side in (again, old)]
+        wins &= ~((ranks[0] < ranks[1]) & _amid_smoke(old.geometry.to_numpy(), again, grid))
         is_added = (old["status"] == ADDED).to_numpy(bool)
         wins &= ~is_added | (again["damage"].notna().to_numpy())
         # Smoke over ground that was seen before makes shapes, and they are no buildings.
@@ -257,6 +262,15 @@ class Flights:
         for task, ground in grounds.items():
             layers = [ground, self.grounds[task]]
             self.grounds[task] = Ground.layered(layers[::-1] if is_older else layers)
+
+
+def _amid_smoke(shapes: np.ndarray, looks: pd.DataFrame, grid: Grid) -> np.ndarray:
+    """Tell which buildings have mostly obscured ones around them."""
+    centres = shapely.centroid(grid.to_pixels(shapes, None))
+    one, other = shapely.STRtree(centres).query(centres, "dwithin", _SMOKE_M / grid.gsd)
+    hidden = looks["status"].isin(["obscured"]).to_numpy()
+    balance = np.where(hidden[other], 1, -1)[one != other]
+    return np.bincount(one[one != other], balance, len(shapes)) > 0
 
 
 def _merged(

@@ -30,6 +30,7 @@ from ..formats.geopackage import keep_other_layers, write_layer
 from ..geodesy import WGS84
 from ..imagery import Scene
 from ..pages.pictures import overview
+from ..pages.web_map import photos_map
 from . import gis_files
 from .earlier import Earlier
 from .mask_files import Ground, write_masks
@@ -156,7 +157,5 @@ def write_photo_index(photos: Iterable[StoredAssessment], folder: Path, with_map
         write_layer(draft, "photos", table, geometry_type="Point")
     (folder / "map.html").unlink(missing_ok=True)
     if with_map:
-        from ..pages.web_map import photos_map  # folium is slow to import
-
         with new_file(folder / "map.html") as draft:
             photos_map(photos).save(str(draft))

@@ -11,6 +11,7 @@ import pandas as pd
 from ..assessment import derived
 from ..assessment.stored import StoredAssessment
 from ..formats.folders import draft_folder
+from ..pages.web_map import write_map
 
 __all__ = ["MAP_FILES", "count", "draft_map", "refresh", "tidy_notes"]
 
@@ -33,12 +34,10 @@ def draft_map(assessment: StoredAssessment, folder: Path, draft: Path, workers: 
 
     If some of the imagery is gone, only the earlier map shows it. Return its files in that case.
     """
-    from ..pages.web_map import write_map  # folium is slow to import
-
     record, scenes = assessment.record, assessment.scenes
     record.derived = [entry for entry in record.derived if entry.path not in MAP_FILES]
     if "post" in scenes:
-        write_map(assessment, draft / "map.html", workers, thrifty=True)
+        write_map(assessment, draft / "map.html", workers, thrifty=True, earlier=folder / "map.html")
         record.derived.append(derived.Derived("map.html", "", assessment.grades_digest))
     shown = sum(len(scene.sources) for scene in scenes.values())
     is_whole = shown == len(record.inputs.post) + len(record.inputs.pre)
