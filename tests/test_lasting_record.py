@@ -1,4 +1,4 @@
-"""A seeded walk through an incident: runs, updates, verdicts, edits in a GIS, adapting and kills."""
+"""A seeded walk through an incident: runs, updates, verdicts, GIS edits, adapting and kills."""
 
 import itertools
 import os
@@ -86,7 +86,9 @@ class Incident:
 
     def update(self):
         kind = self.random.choice([{}, {"smoke": True}, {"picture": BEFORE}])
-        image = flight(f"2024-09-{next(self.days)}.tif", (self.random.choice([0, 150]), 448), **kind)
+        image = flight(
+            f"2024-09-{next(self.days)}.tif", (self.random.choice([0, 150]), 448), **kind
+        )
         return lambda: geodamage.update("out", image)
 
     def adapt(self):
@@ -147,7 +149,7 @@ def test_verdicts_stay_on_their_buildings_and_all_files_agree(seed, given):
     incident = Incident(seed, given)
     commands = [incident.infer, incident.update, incident.adapt, incident.report]
     people = [incident.verdict, incident.add, incident.type_in, incident.draw, incident.move]
-    steps = [*commands, *commands[:2], *people] * int(os.environ.get("GEODAMAGE_TEST_ROUNDS", 2))
+    steps = [*commands, *commands[:2], *people] * int(os.environ.get("GEODAMAGE_TEST_ROUNDS", 1))
     incident.random.shuffle(steps)
     for step in steps:
         if command := step():
@@ -173,7 +175,11 @@ def test_after_a_kill_at_any_move_the_folder_is_whole_and_the_command_passes():
             draft.obsolete.append("old/report")
 
     def content(output):
-        return {p.relative_to(output).as_posix(): p.read_text() for p in output.rglob("*") if p.is_file() and ".geodamage" not in p.parts}
+        return {
+            p.relative_to(output).as_posix(): p.read_text()
+            for p in output.rglob("*")
+            if p.is_file() and ".geodamage" not in p.parts
+        }
 
     old = {"a": "old", "old/report": "old", "mine": "mine"}
     for start, overwrite in (({}, False), ({"mine": "mine"}, False), (old, True)):

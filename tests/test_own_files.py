@@ -10,7 +10,8 @@ import pandas as pd
 import pyogrio
 import pytest
 import rasterio
-from helpers import BEFORE, stored
+from affine import Affine
+from helpers import BEFORE, at, read, save, stored
 from incident import (
     assert_files_agree,
     by_id,
@@ -108,7 +109,9 @@ def test_files_with_earlier_grades_are_remade_or_removed():
     page = Path("out/map.html").read_bytes()
     summary = turn_grades_round().summary()
     assert "present grades: map.html" in summary and Path("out/map.html").read_bytes() != page
-    assert "earlier grades: monday/report.html" in summary and not list(Path("out/monday").iterdir())
+    assert "earlier grades: monday/report.html" in summary and not list(
+        Path("out/monday").iterdir()
+    )
     assert Path("out/set-aside/buildings.csv").read_text().endswith("my note")
     assert_files_agree("out")
 
@@ -160,18 +163,21 @@ def test_a_folder_holds_no_absolute_path_and_can_be_moved(tmp_path, monkeypatch)
 
 
 def test_a_flood_has_polygons_of_its_water():
-    result = geodamage.infer(flight("a.tif", (0, 120)), model="flood", output="out", map=False)
-    result = geodamage.update("out", flight("b.tif", (120, 240)))
+    data, fine = read(flight("whole.tif")), at(0, 0) @ Affine.scale(0.25)
+    left = save(Path("a.tif"), data[:, :, :200], fine)
+    right = save(Path("b.tif"), data[:, :, 200:], fine @ Affine.translation(200, 0))
+    geodamage.infer(left, model="flood", output="out", map=False)
+    result = geodamage.update("out", right)
     mask = result.record.masks["flood"]
     with rasterio.open("out/flood.tif") as raster:
-        assert raster.bounds == pytest.approx(tuple(part(0, 240).total_bounds), abs=raster.res[0])
+        assert raster.bounds == pytest.approx((540_000, 4_299_960, 540_056, 4_300_000), abs=0.3)
     areas = pd.Series(mask.areas_m2, mask.classes)
     for layer, name in (("water", "water"), ("flooded_roads", "flooded-road")):
         polygons = gpd.read_file("out/flood.gpkg", layer=layer)
         assert polygons.is_valid.all()
         assert polygons.area_m2.sum() == pytest.approx(areas[name], rel=0.05, abs=20)
-    tree = mask.classes.index(areas.idxmax())
+    commonest = mask.classes.index(areas.idxmax())
     source = result.open_mask("flood").sources[0]
     extents = source.grid.to_pixels(result.coverage(), None)
-    traced = gis_files.traced(source, extents, [tree])
+    traced = gis_files.traced(source, extents, [commonest])
     assert sum(p.area for p in traced) * source.grid.gsd**2 == pytest.approx(areas.max(), rel=1e-3)

@@ -152,12 +152,18 @@ def test_edits_in_real_qgis():
     judge("out", {2: "major-damage"})
     shapes = [point.buffer(4, cap_style="square").wkt for point in (spot, other)]
     environment = {"QT_QPA_PLATFORM": "offscreen", "HOME": str(Path.cwd())}
-    subprocess.run([python, ROOT / "tests/qgis_edit.py", "out", *shapes], check=True, env=environment)
+    subprocess.run(
+        [python, ROOT / "tests/qgis_edit.py", "out", *shapes], check=True, env=environment
+    )
     geodamage.update("out", flight("b.tif"))
     result = assess(buildings=homes())
     table = by_id(result)
     assert len(table) == len(first.buildings) + 1 and len(reviews()) == 3
-    assert table.final_damage.iloc[[0, 1, -1]].tolist() == ["minor-damage", "major-damage", "destroyed"]
+    assert table.final_damage.iloc[[0, 1, -1]].tolist() == [
+        "minor-damage",
+        "major-damage",
+        "destroyed",
+    ]
     assert table.geometry[2].contains(spot) and table.geometry.iloc[-1].contains(other)
     assert table.visited.dropna().astype(str).to_dict() == {1: "2024-09-20"}
     assert len(pyogrio.read_dataframe("out/buildings.gpkg", layer="roadblocks")) == 1
@@ -204,9 +210,7 @@ def test_a_verdict_that_the_release_had_misplaced_is_not_counted():
     assert result.verdicts.lost == 2 and len(result.buildings) == len(table)
 
 
-@for_all(
-    strategies.integers(0, 999), strategies.floats(-8, 8), strategies.floats(-8, 8)
-)
+@for_all(strategies.integers(0, 999), strategies.floats(-8, 8), strategies.floats(-8, 8))
 def test_shifted_outlines_never_take_a_neighbours_id(seed, east, north):
     random = np.random.default_rng(seed)
     corners = np.indices((6, 5)).reshape(2, -1).T * 22 + random.uniform(0, 6, (30, 2))

@@ -25,7 +25,7 @@ from ..layers import usable
 from ..palette import NOT_ASSESSED
 from . import derived, parcels
 from .buildings_file import StoredBuildings, read_shifts
-from .columns import our_columns
+from .columns import nullable, our_columns
 from .features import Features
 from .history import CHANGES_FILE, HISTORY_FILE, looks_in
 from .record import RunRecord
@@ -171,7 +171,7 @@ class StoredAssessment:
         frame = pd.DataFrame(dict(columns)).set_axis(self.buildings["building_id"])
         self.sync()
         ids = self.stored.table["building_id"]
-        frame = frame.convert_dtypes(convert_integer=False).reindex(ids).set_axis(ids.index)
+        frame = nullable(frame.infer_objects()).reindex(ids).set_axis(ids.index)
         with database(self.folder / "buildings.gpkg") as connection:
             connection.execute("BEGIN IMMEDIATE")
             add_columns(connection, "buildings", frame)

@@ -39,6 +39,8 @@ class Draft:
     """More paths within the output that go away when the draft is published."""
     last_checks: list[Callable[[], None]] = field(default_factory=list)
     """Called just before the swap. An error from one leaves the output as it was."""
+    afterwards: list[Callable[[], None]] = field(default_factory=list)
+    """Called when the files are in place."""
 
 
 def _work_folder(output: Path) -> Path:
@@ -132,6 +134,8 @@ def draft_folder(output: Path, names: Iterable[str], overwrite: bool) -> Iterato
                     for check in draft.last_checks:
                         check()
                     _swap(work, output, [*names, *draft.obsolete])
+                    for step in draft.afterwards:
+                        step()
                     resumable = False
                 except GeodamageError as error:
                     # After a failed read or write the same job goes on. Any other bad input is put

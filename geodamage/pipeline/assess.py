@@ -33,9 +33,8 @@ from ..assessment.record import (
     short_names,
 )
 from ..assessment.reviews import now
-from ..assessment.stored import StoredAssessment
 from ..errors import ImageryError
-from ..files import unique_names
+from ..files import unique_names, writing
 from ..formats.folders import check_folder, draft_folder
 from ..geodesy import crs_name, parse_crs
 from ..imagery import Inventory, Listing, Scene
@@ -49,7 +48,8 @@ from .earlier import Earlier
 from .gis_files import coverage_of
 from .job import Graded, Job, Settings
 from .lots import refuse_lots
-from .publish import FILES, PHOTO_FILES, Content, publish, write_photo_index
+from .photo_index import PHOTO_FILES, UNFINISHED, write_photo_index
+from .publish import FILES, Content, publish
 from .survey import Models, with_scale
 from .table import Buildings, with_far_rows
 from .upkeep import MAP_FILES
@@ -95,35 +95,42 @@ def shared_listing(listing: Listing) -> Listing:
 
 def assess(request: Request) -> list[Path]:
     """Write the assessment of each scene, and return their folders."""
-    scenes, folder = request.inventory.after, request.folder
-    folders = [folder]
+    scenes = request.inventory.after
     if len(scenes) > 1:
-        if request.inventory.before or request.layers:
-            raise ImageryError(
-                "Photos with no georeferencing are separate jobs; "
-                "give one at a time with --pre, --buildings, --parcels or --aoi."
-            )
-        folders = [folder / name for name in unique_names(Path(s.name).stem for s in scenes)]
-    runs = [_Run(request, scene, place) for scene, place in zip(scenes, folders, strict=True)]
-    if len(runs) > 1:
-        check_folder(
-            folder, PHOTO_FILES, request.overwrite, [layer.name for layer in request.layers]
+        return _assess_photos(request)
+    run = _Run(request, scenes[0], request.folder)
+    run.check()
+    run.publish()
+    return [request.folder]
+
+
+def _assess_photos(request: Request) -> list[Path]:
+    scenes, folder = request.inventory.after, request.folder
+    if request.inventory.before or request.layers:
+        raise ImageryError(
+            "Photos with no georeferencing are separate jobs; "
+            "give one at a time with --pre, --buildings, --parcels or --aoi."
         )
-        for scene in scenes:
-            scene.sources[0].survey()  # A truncated photo stops the run before any is written.
-    names = [run.earlier.check(run.names, request.overwrite) for run in runs]
-    for run, replaced in zip(runs, names, strict=True):
-        with ExitStack() as stack:
-            draft = stack.enter_context(draft_folder(run.folder, replaced, request.overwrite))
-            stages = stack.enter_context(runner(request.workers, request.scheduler, draft.scratch))
-            publish(draft, run.earlier, run.content(stages, stack), stages.workers)
-    if len(runs) > 1:
-        write_photo_index(map(StoredAssessment, folders), folder, request.with_map)
+    unfinished = folder / UNFINISHED
+    request = replace(request, overwrite=request.overwrite or unfinished.exists())
+    folders = [folder / name for name in unique_names(Path(scene.name).stem for scene in scenes)]
+    runs = [_Run(request, scene, place) for scene, place in zip(scenes, folders, strict=True)]
+    check_folder(folder, PHOTO_FILES, request.overwrite)
+    for run, scene in zip(runs, scenes, strict=True):
+        scene.sources[0].survey()  # A truncated photo stops the run before any is written.
+        run.check()
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        unfinished.touch()
+    for run in runs:
+        run.publish()
+    write_photo_index(folders, folder, request.with_map)
+    unfinished.unlink()
     return folders
 
 
 class _Run:
-    """One scene's way to its folder. Making one checks the inputs; `content` does the work."""
+    """One scene's way to its folder. Making one checks the inputs; `publish` does the work."""
 
     def __init__(self, request: Request, scene: Scene, folder: Path) -> None:
         self.request = request
@@ -149,19 +156,25 @@ class _Run:
             folder, [*inputs, *models, *(layer.name for layer in request.layers)]
         )
 
-    @property
-    def names(self) -> list[str]:
-        """The files that the run will write."""
+    def check(self) -> None:
+        """Refuse a folder that the run's files may not be written to."""
         names = [*FILES, *(f"{task}.tif" for task in self.job.mask_tasks)]
         if self.request.with_map:
             names += MAP_FILES
         if self.request.parcels:
             names.append("parcels.gpkg")
         if "flood" in self.job.mask_tasks:
-            names += ["flood.gpkg", "overlay.jpg"]
-        return names
+            names.append("flood.gpkg")
+        self.names = self.earlier.check(names, self.request.overwrite)
 
-    def content(self, stages: Runner, stack: ExitStack) -> Content:
+    def publish(self) -> None:
+        request = self.request
+        with ExitStack() as stack:
+            draft = stack.enter_context(draft_folder(self.folder, self.names, request.overwrite))
+            stages = stack.enter_context(runner(request.workers, request.scheduler, draft.scratch))
+            publish(draft, self.earlier, self._content(stages, stack), stages.workers)
+
+    def _content(self, stages: Runner, stack: ExitStack) -> Content:
         job = self.job
         job.segment(stages, stack)
         buildings = self.given_buildings if self.given else job.detect(stages)

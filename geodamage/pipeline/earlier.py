@@ -32,6 +32,7 @@ class Earlier:
         """`inputs` are the files that the coming run reads."""
         self.folder = folder
         self.inputs = list(inputs)
+        self._claimed: list[str] = []
         self._seen: list[tuple[int, int] | None] = []
         if folder.is_dir():
             recover(folder)
@@ -51,10 +52,7 @@ class Earlier:
         record = self.record
         if record is None:
             return []
-        listed = [*record.files, *(e.path for e in record.derived if e.path in MAP_FILES)]
-        if "map.html" in listed:
-            listed += MAP_FILES
-        present = set(listed) & set(os.listdir(self.folder)) - {"reviews.gpkg"}
+        present = {*record.files, *MAP_FILES} & set(os.listdir(self.folder)) - {"reviews.gpkg"}
         return sorted(name for name in present if not name.endswith(".safetensors"))
 
     def has(self, name: str) -> bool:
@@ -62,7 +60,7 @@ class Earlier:
 
     def check(self, names: Iterable[str], overwrite: bool) -> list[str]:
         """Refuse a run that may not, or cannot, write `names` here. Return all that it replaces."""
-        names = [*names, *self.files]
+        names = self._claimed = [*names, *self.files]
         check_folder(self.folder, names, overwrite, self.inputs)
         Reviews(self.folder / "reviews.gpkg", None, "").read()
         if self.has("buildings.gpkg"):
@@ -84,12 +82,13 @@ class Earlier:
         paths = (self.folder / name for name in _EDITED)
         return [(p.stat().st_mtime_ns, p.stat().st_size) if p.exists() else None for p in paths]
 
-    def _refuse_if_edited(self) -> None:
+    def _refuse_if_edited(self, draft: Draft) -> None:
         """Stop if an edit came in too late to be carried over. A verdict never does."""
         if self.assessment is None or self._versions() == self._seen:
             return
         present = StoredAssessment(self.folder)
         present.sync()
+        draft.afterwards.append(present.sync)
         follow_verdicts = ["parcel_role", *parcels.COLUMNS[1:]]
         for old, new in (
             (self.assessment.buildings, present.buildings),
@@ -125,7 +124,9 @@ class Earlier:
         spared = {Path(path).resolve() for path in (*self.inputs, *(folder / n for n in MAP_FILES))}
         stale = derived.outdated(folder, record.derived, spared) if record else derived.Outdated()
         replaced = [
-            n for n in names if not n.endswith(("reviews.gpkg", ".safetensors", ".aux.xml"))
+            n
+            for n in (*names, *self._claimed)
+            if not n.endswith(("reviews.gpkg", ".safetensors", ".aux.xml"))
         ]
         foreign = [name for name in replaced if name not in ours and (folder / name).exists()]
         aside = [*aside, *stale.doubtful, *foreign]
@@ -139,7 +140,7 @@ class Earlier:
         remade = ["map.html"] if "map.html" in ours and "map.html" in names else []
         notes = tidy_notes(remade, removed, aside)
         draft.obsolete.extend(stale.untouched)
-        draft.last_checks.append(self._refuse_if_edited)
+        draft.last_checks.append(lambda: self._refuse_if_edited(draft))
         draft.last_checks.append(lambda: derived.set_aside(folder, aside))
         if "project.qgz" in ours and self._is_project_saved_by_user():
             # It stays in this folder, as its paths start from here.

@@ -197,7 +197,9 @@ class Flights:
         is_older = (dates[0] < dates[1]).fillna(False).to_numpy(bool)
         wins = (tells > told) | ((tells == told) & is_new[: len(rows)] & ~is_older)
         # The edge of smoke washes out a ruin. No view from there may make a building look better.
-        ranks = [side["damage"].map(SEVERITY).to_numpy(float, na_value=np.nan) for side in (again, old)]
+        ranks = [
+            side["damage"].map(SEVERITY).to_numpy(float, na_value=np.nan) for side in (again, old)
+        ]
         wins &= ~((ranks[0] < ranks[1]) & _amid_smoke(old.geometry.to_numpy(), again, grid))
         is_added = (old["status"] == ADDED).to_numpy(bool)
         wins &= ~is_added | (again["damage"].notna().to_numpy())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,22 +23,19 @@ from ..assessment.record import RunRecord
 from ..assessment.reviews import Reviews
 from ..assessment.run_imagery import remember_place
 from ..assessment.stored import FEATURES_FILE, STATE, StoredAssessment
-from ..files import new_file
 from ..formats import styles
 from ..formats.folders import Draft
 from ..formats.geopackage import keep_other_layers, write_layer
-from ..geodesy import WGS84
 from ..imagery import Scene
 from ..pages.pictures import overview
-from ..pages.web_map import photos_map
 from . import gis_files
 from .earlier import Earlier
 from .mask_files import Ground, write_masks
+from .photo_index import refresh_photo_index
 from .upkeep import count, draft_map
 
-__all__ = ["FILES", "PHOTO_FILES", "Content", "publish", "write_photo_index"]
+__all__ = ["FILES", "Content", "publish"]
 
-PHOTO_FILES = ("photos.gpkg", "map.html")
 FILES = ("buildings.gpkg", "run.json", "project.qgz", "coverage.gpkg", HISTORY_FILE, STATE)
 """What every assessment has, beside its masks and reviews.gpkg."""
 
@@ -96,6 +93,7 @@ def publish(draft: Draft, earlier: Earlier, content: Content, workers: int) -> N
     record.notes += earlier.make_way(draft, record.files, aside)
     record.write(files)
     remember_place(folder, record.uid)
+    draft.afterwards.append(lambda: refresh_photo_index(folder))
 
 
 def _write_buildings(files: Path, earlier: Earlier, content: Content) -> StoredAssessment:
@@ -141,21 +139,3 @@ def _write_state(result: StoredAssessment, folder: Path, content: Content) -> No
         content.changes.to_parquet(files / STATE / "changes.parquet")
     result.changes = content.changes
     result.history = content.history
-
-
-def write_photo_index(photos: Iterable[StoredAssessment], folder: Path, with_map: bool) -> None:
-    """Write a row for each photo, placed by its GPS position if it has one, and their overview."""
-    photos, rows = list(photos), []
-    for photo in photos:
-        source = photo.record.inputs.post[0]
-        counts = {name.replace("-", "_"): number for name, number in photo.counts.items()}
-        place = shapely.Point(source.position) if source.position else None
-        names = {"photo": source.name, "folder": photo.folder.name}
-        rows.append({**counts, **names, "geometry": place})
-    table = gpd.GeoDataFrame(rows, geometry="geometry", crs=WGS84)
-    with new_file(folder / "photos.gpkg") as draft:
-        write_layer(draft, "photos", table, geometry_type="Point")
-    (folder / "map.html").unlink(missing_ok=True)
-    if with_map:
-        with new_file(folder / "map.html") as draft:
-            photos_map(photos).save(str(draft))

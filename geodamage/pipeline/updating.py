@@ -6,7 +6,7 @@ import datetime as dt
 import itertools
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from ..assessment.record import InputFile, ModelUsed, StoredGrid
 from ..assessment.reviews import now
 from ..assessment.stored import StoredAssessment
 from ..box import Box
-from ..errors import ImageryError
+from ..errors import ImageryError, ModelError
 from ..footprints import task as footprint_task
 from ..footprints.detection import SizeFilter
 from ..formats.folders import draft_folder
@@ -167,10 +167,11 @@ def _models(assessment: StoredAssessment) -> tuple[Models, adaptation.Correction
     by_task = {task: load_used(assessment, used) for task, used in record.models.items()}
     correction, features = None, assessment.features
     if features and ADAPTATION_FILE in record.files:
-        first = load_used(assessment, features.model)
-        if first.sha256 == features.model.sha256:
-            by_task["damage"] = first
-            correction = adaptation.Correction.load(assessment.folder / ADAPTATION_FILE)
+        with suppress(ModelError):  # The adapted model's own file will do if the first is gone.
+            first = load_used(assessment, features.model)
+            if first.sha256 == features.model.sha256:
+                by_task["damage"] = first
+                correction = adaptation.Correction.load(assessment.folder / ADAPTATION_FILE)
     outliner = None
     if record.outlines != "given":
         own = (model for model in by_task.values() if model.card.building_classes)

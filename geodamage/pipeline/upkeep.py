@@ -12,6 +12,7 @@ from ..assessment import derived
 from ..assessment.stored import StoredAssessment
 from ..formats.folders import draft_folder
 from ..pages.web_map import write_map
+from .photo_index import refresh_photo_index
 
 __all__ = ["MAP_FILES", "count", "draft_map", "refresh", "tidy_notes"]
 
@@ -37,7 +38,9 @@ def draft_map(assessment: StoredAssessment, folder: Path, draft: Path, workers: 
     record, scenes = assessment.record, assessment.scenes
     record.derived = [entry for entry in record.derived if entry.path not in MAP_FILES]
     if "post" in scenes:
-        write_map(assessment, draft / "map.html", workers, thrifty=True, earlier=folder / "map.html")
+        write_map(
+            assessment, draft / "map.html", workers, thrifty=True, earlier=folder / "map.html"
+        )
         record.derived.append(derived.Derived("map.html", "", assessment.grades_digest))
     shown = sum(len(scene.sources) for scene in scenes.values())
     is_whole = shown == len(record.inputs.post) + len(record.inputs.pre)
@@ -82,7 +85,6 @@ def refresh(
     shown = next((entry.grades for entry in record.derived if entry.path == page.name), None)
     remake = page.name not in remaking and page.exists()
     remake = remake and (shown != grades if shown else page.stat().st_mtime < changed_at)
-    remake = remake and (shown is not None or page.name in record.files)
     stated = record.counts
     count(assessment)
     if not (remake or stale.untouched or stale.doubtful or stated != record.counts):
@@ -98,6 +100,7 @@ def refresh(
         record.notes = []
         record.write(draft.files)
         draft.last_checks.append(lambda: derived.set_aside(folder, aside))
+        draft.afterwards.append(lambda: refresh_photo_index(folder))
     notes = tidy_notes(remade, stale.untouched, aside)
     for note in notes:
         log.info(note)
