@@ -101,10 +101,6 @@ class StoredAssessment:
         return self._judged.table
 
     @property
-    def rows(self) -> gpd.GeoDataFrame:
-        return self.buildings
-
-    @property
     def verdicts(self) -> Verdicts:
         """People's verdicts, from reviews.gpkg and from grades typed into buildings.gpkg."""
         return self._judged.verdicts

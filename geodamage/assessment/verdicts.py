@@ -42,10 +42,6 @@ class Verdicts:
     """
 
     @property
-    def added(self) -> gpd.GeoDataFrame:
-        return self.history.iloc[:0]
-
-    @property
     def lost(self) -> int:
         """The number of verdicts whose building is gone. They are kept, and not counted."""
         return int(self.history["building_id"].isna().sum())

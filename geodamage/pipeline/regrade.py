@@ -11,6 +11,7 @@ import pandas as pd
 from ..assessment.columns import with_grades
 from ..assessment.history import with_current, with_new_grades
 from ..assessment.ledger import Ledger
+from ..assessment.lessons import ADAPTATION_FILE
 from ..assessment.record import ModelUsed, short_names
 from ..assessment.stored import StoredAssessment
 from ..formats.folders import draft_folder
@@ -21,9 +22,7 @@ from .earlier import Earlier
 from .mask_files import Ground
 from .publish import FILES, Content, publish
 
-__all__ = ["ADAPTATION_FILE", "content_of", "regrade"]
-
-ADAPTATION_FILE = "adapted.npz"
+__all__ = ["content_of", "regrade"]
 
 
 def content_of(earlier: Earlier) -> Content:

@@ -20,6 +20,7 @@ from ..assessment.graded_chips import load_used
 from ..assessment.history import CHANGES_FILE, changes_between
 from ..assessment.identity import row_keys
 from ..assessment.ledger import origins_of
+from ..assessment.lessons import ADAPTATION_FILE
 from ..assessment.record import InputFile, ModelUsed, StoredGrid
 from ..assessment.reviews import now
 from ..assessment.stored import StoredAssessment
@@ -50,7 +51,7 @@ from .gis_files import coverage_of
 from .job import Settings
 from .mask_files import Ground
 from .publish import FILES, Content, publish
-from .regrade import ADAPTATION_FILE, content_of
+from .regrade import content_of
 from .segmentation import Tiles
 from .survey import Models
 
