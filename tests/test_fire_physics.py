@@ -132,7 +132,7 @@ def test_burnt_areas_in_vermont_match_pyretechnics(real):
     rasters["canopy"] = folder / "canopy-cover.tif"
     rasters["canopy_density"] = folder / "canopy-density.tif"
     # Two of these twelve fires squeeze between roads, which the reference does too slowly on 30 m
-    # cells. docs/fire.md gives the figures.
+    # cells. docs/fire-engines.md gives the figures.
     differences = np.sort(np.abs(area_ratios("canopy", rasters) - 1))
     assert differences[-3] < 0.15 and differences[-1] < 0.2
 
@@ -158,14 +158,25 @@ def test_more_wind_never_slows_the_head(fuel, forest, speed, more, slope):
 
 
 @given(fuels, forests, st.integers(0, 25), st.floats(0.3, 1), st.floats(0.5, 1), st.floats(1, 2))
-def test_drier_fuel_never_slows_a_fire(fuel, forest, speed, dead, live, wetness):
+def test_drier_fuel_never_slows_a_fire(fuel, forest, speed, dead, woody, wetness):
     landscape, wet = plane(fuel, side=41, **forest), DRY.scaled(wetness, wetness)
+    drier = Moisture(wet.scaled(dead, 1).dead, (wet.live[0], wet.live[1] * woody))
     before, after = (
-        arrival(landscape, 2000, steady(speed, 270), moisture)
-        for moisture in (wet, wet.scaled(dead, live))
+        arrival(landscape, 2000, steady(speed, 270), moisture) for moisture in (wet, drier)
     )
     assert after[20, -1] <= before[20, -1] * 1.0001
     assert np.isfinite(after).sum() >= np.isfinite(before).sum()
+
+
+@pytest.mark.parametrize("speed", [0, 25])
+def test_drier_herbs_slow_the_head_only_where_the_published_model_does(speed):
+    """Curing lowers the reaction intensity of GR1, GR2 and SH9 a little."""
+    dips = {101: 0.06, 102: 0.06, 149: 0.01}
+    for fuel in MODELS["code"][MODELS["load_herb"] > 0]:
+        landscape = plane(fuel)
+        drying = [Moisture(live=(herb, 90)) for herb in range(150, 20, -15)]
+        rates = [1 / minutes_to(landscape, speed, 270, moisture)(1, 0) for moisture in drying]
+        assert (rates >= np.maximum.accumulate(rates) * (1 - dips.get(fuel, 1e-5))).all(), fuel
 
 
 @pytest.mark.parametrize(

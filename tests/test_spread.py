@@ -314,21 +314,14 @@ def test_the_outputs_agree_with_each_other(run, visit):
         likely.area.item() == pytest.approx(900 * (array.sel(time=4) >= 0.5).sum().item())
         and likely.is_valid.all()
     )
-    page = visit(Path("out/map.html"))
-    late = (
-        page.get_attribute("img.burn", "src"),
-        page.inner_text(".row:has-text('50% or more') .count"),
-    )
+    chances = gpd.read_file("out/buildings.gpkg", layer="buildings").p_reached
+    page, unreached = visit(Path("out/map.html")), ".row:has-text('not reached') .count"
+    last_picture = page.get_attribute("img.burn", "src")
+    assert chances.max() > 0 and page.inner_text(unreached) == str((chances == 0).sum())
     page.get_by_label("Time").fill("0")
-    assert (
-        "After 1 h" in page.inner_text(".timebar")
-        and page.get_attribute("img.burn", "src") != late[0]
-    )
-    homes = gpd.read_file("out/buildings.gpkg", layer="buildings")
-    assert (late[1], page.inner_text(".row:has-text('50% or more') .count")) == (
-        str((homes.p_reached >= 0.5).sum()),
-        "0",
-    )
+    assert "After 1 h" in page.inner_text(".timebar")
+    assert page.get_attribute("img.burn", "src") != last_picture
+    assert page.inner_text(unreached) == str(chances.notna().sum())
 
 
 def test_homes_on_urban_cells_do_not_look_safe():

@@ -41,7 +41,7 @@ class Scenario:
             f"After {_counted(self.ensemble.hours[-1], 'hour')}, {_area(last.sum() * hectares)} "
             f"burn on average, and {_area(likely)} in at least one run in ten.",
             *self._about_buildings(),
-            *self._about_endings(),
+            *self.endings(),
             *self._about_assumptions(),
         ]
 
@@ -66,8 +66,10 @@ class Scenario:
             )
         return lines
 
-    def _about_endings(self) -> list[str]:
-        lines, runs = [], self.ensemble.runs
+    def endings(self) -> list[str]:
+        """Return a sentence if runs went out early, and one if runs left the rasters."""
+        lines = []
+        runs = self.ensemble.runs
         if hours := self.ensemble.out_hours:
             cause = "by chance or for lack of fuel"
             if isinstance(self.settings, Physics):

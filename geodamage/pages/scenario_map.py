@@ -134,6 +134,7 @@ def write_map(path: Path, scenario: Scenario) -> None:
         },
         "shapes": shapes_data(outlines, grid.crs, frame.grid),
         "columns": {} if buildings is None else columns_data(buildings),
+        "endings": scenario.endings(),
         "notes": scenario.summary(),
     }
     offline_map("Fire spread scenario", ["shapes.js", "scenario.js"], data).save(str(path))

@@ -18,7 +18,8 @@ document.head.append(el("style", {}, `
   .timebar .arrow { width: 10px; height: 24px; margin: 0 7px; background: #1c1f23;
     clip-path: polygon(50% 0, 100% 40%, 65% 40%, 65% 100%, 35% 100%, 35% 40%, 0 40%); }
   .panel { max-height: calc(100dvh - ${BAR_HEIGHT + 30}px); }
-  .panel h4 { margin: 4px 0 0; }
+  .panel .ending { color: #8a1c00; margin-bottom: 6px; }
+  .popup h3 .swatch { margin-right: 7px; }
   @media (max-width: 800px) { .leaflet-bottom.leaflet-left { bottom: ${BAR_HEIGHT - 10}px; } }`));
 
 const area = (box) => L.latLngBounds(toLatLng(box[0], box[1]), toLatLng(box[2], box[3]));
@@ -92,8 +93,10 @@ const legend = [
   ...data.classes.map(({ label, colour, real }, kind) => el("div", { className: "row" }, swatch(colour, !real), label, counters[kind])),
   noteOf(`Reached means that fire came within ${data.reachMetres} m of the building. It does not mean that the building burns.`),
 ];
-addPanel("Fire spread scenario", ...ramp, ...(rings.length ? legend : []),
-  el("hr"), layerToggle(relief, true, "Relief and fuel"), baseMapToggle(), el("hr"), el("h4", {}, "The whole scenario"), ...data.notes.map(noteOf));
+const endings = data.endings.map((text) => el("p", { className: "note ending" }, text));
+const notes = data.notes.filter((text) => !data.endings.includes(text)).map(noteOf);
+addPanel("Fire spread scenario", ...endings, ...ramp, ...(rings.length ? legend : []),
+  el("hr"), layerToggle(relief, true, "Relief and fuel"), baseMapToggle(), el("h4", {}, "The whole scenario"), ...notes);
 
 map.on("click", (event) => {
   selected = map.hasLayer(buildings) ? buildingAt(event.latlng, () => true) : -1;
