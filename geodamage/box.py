@@ -21,7 +21,8 @@ class Box(NamedTuple):
     @classmethod
     def around(cls, left: float, top: float, right: float, bottom: float) -> Box:
         """Return the smallest box that holds the bounds."""
-        col, row = math.floor(left + 1e-3), math.floor(top + 1e-3)
+        col = math.floor(left + 1e-3)
+        row = math.floor(top + 1e-3)
         return cls(col, row, math.ceil(right - 1e-3) - col, math.ceil(bottom - 1e-3) - row)
 
     @property
@@ -41,8 +42,10 @@ class Box(NamedTuple):
         return Box(col - margin, row - margin, width + 2 * margin, height + 2 * margin)
 
     def clipped(self, other: Box) -> Box:
-        col, row = max(self.col, other.col), max(self.row, other.row)
-        right, bottom = min(self.bounds[2], other.bounds[2]), min(self.bounds[3], other.bounds[3])
+        col = max(self.col, other.col)
+        row = max(self.row, other.row)
+        right = min(self.col + self.width, other.col + other.width)
+        bottom = min(self.row + self.height, other.row + other.height)
         return Box(col, row, max(right - col, 0), max(bottom - row, 0))
 
     def within(self, outer: Box) -> tuple[slice, slice]:
@@ -52,12 +55,13 @@ class Box(NamedTuple):
 
     def cells(self, size: int) -> list[Box]:
         """Return the squares of a lattice from the origin that this box touches, row by row."""
+        if self.empty:
+            return []
         left, top, right, bottom = self.bounds
         return [
             Box(col, row, size, size)
-            for row in range(top // size * size, top if self.empty else bottom, size)
+            for row in range(top // size * size, bottom, size)
             for col in range(left // size * size, right, size)
-            if not self.empty
         ]
 
     def paste(self, target: np.ndarray, box: Box, values: np.ndarray) -> None:

@@ -19,8 +19,11 @@ R = TypeVar("R")
 def worker_count(workers: int | None) -> int:
     """Return the number of threads: as asked, or one for each core that this process may use."""
     require_range("--workers", workers, 1, 1024)
-    allowed = getattr(os, "sched_getaffinity", None)
-    return workers or (len(allowed(0)) if allowed else os.cpu_count() or 1)
+    if workers:
+        return workers
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def in_order(submit: Callable[[T], Any], items: Iterable[T], ahead: int) -> Iterator[Any]:

@@ -10,6 +10,7 @@ from rio_cogeo import cog_validate
 import geodamage
 from geodamage.box import Box
 from geodamage.networks import tiling
+from geodamage.networks.onnx_runtime import OnnxRuntime
 
 plans = st.builds(
     lambda width, height, tile, share, per_block, any_size: tiling.Plan(
@@ -81,14 +82,20 @@ def test_segment_reaches_every_edge_of_any_size(tmp_path, shape):
 
 
 @pytest.mark.parametrize("tta", [False, True])
-def test_segment_through_onnx_equals_the_plain_network(tmp_path, tta):
+def test_segment_through_onnx_equals_the_plain_network(monkeypatch, tta):
+    monkeypatch.setattr("geodamage.networks.devices.has_bfloat16", lambda: False)
+    tiles, run = [], OnnxRuntime.__call__
+    monkeypatch.setattr(
+        OnnxRuntime, "__call__", lambda self, batch: tiles.extend(batch) or run(self, batch)
+    )
     torch.manual_seed(0)
     network = torch.nn.Sequential(
         torch.nn.Conv2d(3, 8, 1), torch.nn.BatchNorm2d(8), torch.nn.Conv2d(8, 4, 1, bias=False)
     )
     path = geodamage.segment(
-        AFTER, network, "out.tif", tile=128, overlap=16, mean=[0.35] * 3, std=[0.02] * 3, tta=tta
+        AFTER, network, "out.tif", 40, 8, mean=[0.35] * 3, std=[0.02] * 3, tta=tta, device="cpu"
     )
+    assert len(tiles) >= 20 * 28 * (4 if tta else 1), "ONNX Runtime ran every tile"
     assert network.training, "the caller's module must be left as it was"
     expected = (
         network.eval()((torch.from_numpy(read(AFTER))[None] / 255 - 0.35) / 0.02).argmax(1).numpy()
@@ -98,13 +105,13 @@ def test_segment_through_onnx_equals_the_plain_network(tmp_path, tta):
 
 
 def test_segment_drops_bfloat16_where_it_would_change_the_answer(monkeypatch):
-    monkeypatch.setattr("geodamage.networks.foreign.has_bfloat16", lambda: True)
+    monkeypatch.setattr("geodamage.networks.devices.has_bfloat16", lambda: True)
     network = torch.nn.Conv2d(3, 2, 1)
     with torch.no_grad():
         network.weight[:] = torch.eye(2, 3)[..., None, None]
         network.bias[:] = torch.tensor([100.0, 100.002])
     red, green, _ = read(AFTER)
-    mask = read(geodamage.segment(AFTER, network, "out.tif", tile=128, overlap=16))[0]
+    mask = read(geodamage.segment(AFTER, network, "out.tif", 128, 16, device="cpu"))[0]
     assert np.array_equal(mask, green >= red)
 
 
@@ -148,18 +155,3 @@ def test_segment_refuses_to_replace_its_output_or_input(tmp_path):
         geodamage.segment(source, Brightest(), "out.tif")
     with pytest.raises(geodamage.OutputError, match="input"):
         geodamage.segment(source, Brightest(), source, overwrite=True)
-
-
-def test_the_batch_is_halved_when_memory_runs_out():
-    from geodamage.networks.devices import TorchRuntime
-
-    class Small(torch.nn.Module):
-        def forward(self, pixels):
-            if len(pixels) > 3:
-                raise torch.OutOfMemoryError
-            return pixels.permute(0, 3, 1, 2).float()
-
-    batch = noise(8, 8, 30).reshape(10, 8, 8, 3)
-    assert np.array_equal(
-        TorchRuntime(Small(), [torch.device("cpu")])(batch).argmax(1), batch.argmax(3)
-    )

@@ -12,6 +12,7 @@ from torch import nn
 from ..errors import ModelError
 from . import classifiers, segmenters, spreaders
 from .card import Card
+from .converted import Converted
 from .token_grader import TokenGrader
 
 __all__ = ["Network", "build"]
@@ -22,6 +23,7 @@ _ARCHITECTURES: dict[str, dict[str, Callable[..., nn.Module]]] = {
         "refinenet": segmenters.RefineNet,
         "smp": segmenters.from_smp,
         "torchvision": segmenters.Torchvision,
+        "converted": Converted,
     },
     "spread": {
         "diffusion": spreaders.Diffusion,
@@ -34,6 +36,7 @@ _ARCHITECTURES: dict[str, dict[str, Callable[..., nn.Module]]] = {
         "encoder-head": classifiers.EncoderHead,
         "three-block-cnn": classifiers.ThreeBlockCNN,
         "pca-knn": classifiers.PcaKnn,
+        "converted": Converted,
     },
 }
 
@@ -75,7 +78,7 @@ def build(card: Card, pretrained: bool) -> Network:
         raise ModelError(f"Unknown architecture {name!r}; to {card.kind}, use: {', '.join(known)}.")
     # timm reads names such as hf-hub:... as addresses, and a model file must not steer it there.
     for value in options.values():
-        if isinstance(value, str) and not re.fullmatch(r"(torchvision/)?[\w.-]+", value):
+        if isinstance(value, str) and not re.fullmatch(r"(torchvision/)?[\w.-]*", value):
             raise ModelError(f"{value!r} is not a network's name; use one such as resnet18.")
     pretrained = options.pop("pretrained", True) and pretrained
     try:

@@ -1,50 +1,122 @@
-"""Running a torch module on a CPU, one or several CUDA cards, or Apple's MPS."""
+"""Finds the devices that work, and runs a torch module on a CPU, CUDA cards or Apple's MPS."""
 
 from __future__ import annotations
 
 import copy
-import itertools
-import threading
-from contextlib import AbstractContextManager
+import logging
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 
 from ..errors import ModelError, OptionError
+from .answers import NotNumbersError, first_line, is_close, keeps_answers, made_up_pixels
+from .feeding import Feeder
+from .requests import BatchKind, BlockRequest, ChipsRequest, Request
+from .tiling import FLIPS, BlockWork
+from .transfers import upload
 
-__all__ = ["TorchRuntime", "autocast", "has_bfloat16", "probabilities", "resolve_devices"]
+__all__ = [
+    "CPU",
+    "TorchRuntime",
+    "Traits",
+    "checked_runtime",
+    "has_bfloat16",
+    "probabilities",
+    "resolve_devices",
+    "traits_of",
+]
 
-_BYTES_PER_PIXEL = 1500
-"""A generous estimate of a U-Net's peak activations in half precision."""
+log = logging.getLogger(__name__)
+CPU = torch.device("cpu")
+_MOST_CHIPS = 128
 
 
-def resolve_devices(name: str) -> list[torch.device]:
-    """Return the devices that `auto`, `cpu`, `mps`, `cuda` (every card) or `cuda:N` stands for."""
-    cards = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-    present = {"cpu": [torch.device("cpu")], **{str(card): [card] for card in cards}}
-    if torch.backends.mps.is_available():
-        present["mps"] = [torch.device("mps")]
-    if cards:
-        present["cuda"] = cards
-    present["auto"] = present.get("cuda") or present.get("mps") or present["cpu"]
-    if name not in present:
-        raise OptionError(
-            f"--device {name} is not available here; use one of: {', '.join(present)}."
-        )
-    return present[name]
+@dataclass(frozen=True)
+class Traits:
+    """How a kind of device is best used."""
+
+    batch_pixels: int
+    """The number of pixels in a batch."""
+    half: torch.dtype | None
+    """A faster precision, which is used where it keeps a network's answers."""
+    is_accelerator: bool = True
 
 
 def has_bfloat16() -> bool:
     """Tell whether this CPU multiplies bfloat16 in hardware. On others it is very slow."""
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    in_hardware = torch.cpu._is_avx512_bf16_supported()
+    return bool(in_hardware and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
-def autocast(device: torch.device, bfloat16: bool = False) -> AbstractContextManager[Any]:
-    """Use half precision on CUDA and, if asked, bfloat16 on a CPU."""
-    return (
-        torch.autocast("cuda") if device.type == "cuda" else torch.autocast("cpu", enabled=bfloat16)
-    )
+def traits_of(device: torch.device) -> Traits:
+    if device.type == "cuda":
+        return Traits(2**22, torch.float16)
+    if device.type == "mps":
+        return Traits(2**20, None)
+    return Traits(2**18, torch.bfloat16 if has_bfloat16() else None, is_accelerator=False)
+
+
+def _accelerators() -> list[torch.device]:
+    """Return the GPUs that torch lists. It also lists cards whose driver is too old for it."""
+    with warnings.catch_warnings(action="ignore"):
+        found = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    if torch.backends.mps.is_available():
+        found.append(torch.device("mps"))
+    return found
+
+
+@cache
+def _fault(device: torch.device) -> str | None:
+    """Try a small convolution on a device, and return what is wrong with it, if anything is."""
+    numbers = made_up_pixels((4, 32, 32, 8)).astype(np.float32) / 255 - 0.5
+
+    def convolved(place: torch.device) -> np.ndarray:
+        image = upload(numbers, place).permute(0, 3, 1, 2)
+        return torch.conv2d(image, image[:, :, :3, :3]).cpu().numpy()
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            found = convolved(device)
+    except Exception as error:  # Drivers fail with several classes of error.
+        return first_line(error)
+    return None if is_close(found, convolved(CPU)) else "its arithmetic differs from the CPU's"
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
+
+
+def resolve_devices(name: str) -> list[torch.device]:
+    """Return the working devices that `auto`, `cpu`, `mps`, `cuda` or `cuda:N` stands for.
+
+    `auto` falls back to the CPU, and says why. A named device that does not work is an error.
+    """
+    if name == "cpu":
+        return [CPU]
+    listed = _accelerators()
+    wanted = [device for device in listed if name in ("auto", device.type, str(device))]
+    if not wanted and name != "auto":
+        names = dict.fromkeys(["auto", "cpu", *(d.type for d in listed), *map(str, listed)])
+        raise OptionError(f"--device {name} is not available here; use one of: {', '.join(names)}.")
+    working = [device for device in wanted if _fault(device) is None]
+    if not working and name != "auto":
+        raise OptionError(
+            f"--device {name} does not work ({_fault(wanted[0])}); update its driver, install a "
+            "build of torch that suits it, or use --device cpu."
+        )
+    for device in wanted:
+        if device not in working:
+            instead = "the other cards are" if working else "the CPU is"
+            _warn_once(f"The GPU {device} does not work ({_fault(device)}), so {instead} used.")
+    return working or [CPU]
 
 
 def probabilities(logits: torch.Tensor) -> torch.Tensor:
@@ -55,62 +127,147 @@ def probabilities(logits: torch.Tensor) -> torch.Tensor:
     return logits.softmax(1)
 
 
+def _forward(network: Any, features: bool, pixels: torch.Tensor, kind: BatchKind) -> torch.Tensor:
+    def once(batch: torch.Tensor) -> torch.Tensor:
+        if features:
+            return torch.as_tensor(network.body.with_features(network.normalize(batch))).float()
+        return probabilities(network(batch).contiguous().float())
+
+    def averaged() -> torch.Tensor:
+        if not kind.flipped:
+            return once(pixels)
+        total = once(pixels)
+        for axes in FLIPS:
+            total += once(pixels.flip(axes)).flip([axis + 1 for axis in axes])
+        return total / 4
+
+    if kind.precision == torch.float32:
+        return averaged()
+    with torch.autocast(pixels.device.type, kind.precision):
+        return averaged()
+
+
+def _replica(network: torch.nn.Module, device: torch.device) -> torch.nn.Module:
+    """Return a copy for another thread, as a module may keep values on itself while it runs."""
+    weights = chain(network.parameters(), network.buffers())
+    shared = {id(tensor): tensor for tensor in weights if tensor.device == device}
+    return copy.deepcopy(network, shared).to(device)
+
+
 class TorchRuntime:
-    """Turns uint8 batches into probabilities. Calls from several threads share the devices."""
+    """Runs a network on some devices for any number of threads. Every device runs the same code.
+
+    It moves the network to the first device. With `features`, it gives a grader's logits and
+    features instead of probabilities. On a CPU, `workers` runs that many copies on one core each.
+    It works in float32 until `try_half` finds that less will do.
+    """
 
     def __init__(
         self,
         network: torch.nn.Module,
-        devices: list[torch.device],
-        bfloat16: bool = False,
+        devices: Sequence[torch.device],
         features: bool = False,
+        workers: int | None = None,
     ) -> None:
-        self._features = features
-        self.name, self._bfloat16 = f"torch {devices[0].type}", bfloat16
-        copies = [network, *(copy.deepcopy(network) for _ in devices[1:])]
-        self._replicas = [
-            (module.to(device, memory_format=torch.channels_last).eval(), device, threading.Lock())  # type: ignore[call-overload]
-            for module, device in zip(copies, devices, strict=True)
-        ]
-        self._turn = itertools.count()
-        free = [torch.cuda.mem_get_info(d)[0] for d in devices if d.type == "cuda"]
-        self.batch_pixels = min(min(free) // _BYTES_PER_PIXEL, 2**24) if free else 2**18
-        if devices[0].type == "mps":
-            self.batch_pixels = 2**20
+        self._device = devices[0]
+        self._traits = traits_of(self._device)
+        self._precision = torch.float32
+        by_core = workers is not None and not self._traits.is_accelerator
+        if workers is not None and by_core:
+            devices = [self._device] * workers
+        network.to(self._device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        replicas = [network, *(_replica(network, device) for device in devices[1:])]
+        forwards = [partial(_forward, replica, features) for replica in replicas]
+        self._feeder = Feeder(list(zip(forwards, devices, strict=True)))
+        if by_core:
+            self._feeder.use_one_core_each()
+
+    @property
+    def name(self) -> str:
+        return f"torch {self._device.type} {str(self._precision).removeprefix('torch.')}"
+
+    def try_half(self, samples: np.ndarray, expected: np.ndarray) -> bool:
+        """Use the device's faster precision from now on, if it keeps the float32 answers."""
+        half = self._traits.half
+        if half is None:
+            return False
+        try:
+            if keeps_answers(self.one_by_one(samples, half), expected):
+                self._precision = half
+        except (RuntimeError, TypeError) as error:  # Some layers have no such form.
+            log.debug("The network cannot run in %s: %s", half, error)
+        return self._precision == half
+
+    def one_by_one(self, samples: np.ndarray, precision: torch.dtype = torch.float32) -> np.ndarray:
+        """Run samples one at a time, on all devices at once, and keep any NaN that they give."""
+        kind = BatchKind(samples.shape[1:], 1, precision)
+        requests = [ChipsRequest(sample[None], [kind]) for sample in samples]
+        for request in requests:
+            self._feeder.submit(request)
+        return np.concatenate([request.wait()[0][0] for request in requests])
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
-        pixels = batch.shape[1] * batch.shape[2]
-        size = max(self.batch_pixels // pixels, 1)
-        if len(batch) > size:
-            return np.concatenate([self(batch[i : i + size]) for i in range(0, len(batch), size)])
-        try:
-            return self._run(batch)
-        except torch.OutOfMemoryError:
-            if len(batch) == 1:
-                raise ModelError(
-                    "The device is out of memory; use a smaller --tile or --device cpu."
-                ) from None
-            self.batch_pixels = len(batch) // 2 * pixels
-        return self(batch)
+        size = self.batch_size(*batch.shape[1:3])
+        if not self._traits.is_accelerator:
+            # Padding takes time on a CPU, so the batch is cut into even parts.
+            size = math.ceil(len(batch) / math.ceil(len(batch) / size))
+        kind = BatchKind(batch.shape[1:], size, self._precision)
+        return self._ask(partial(ChipsRequest, batch), [kind] * len(batch))[0]
 
-    def _outputs(self, network: Any, pixels: torch.Tensor) -> torch.Tensor:
-        if self._features:
-            return torch.as_tensor(network.body.with_features(network.normalize(pixels))).float()
-        return probabilities(network(pixels).contiguous().float())
+    def batch_size(self, height: int, width: int) -> int:
+        """Return how many tiles or chips of a size make a full batch."""
+        return min(max(self._traits.batch_pixels // (height * width), 1), _MOST_CHIPS)
 
-    def _run(self, batch: np.ndarray) -> np.ndarray:
-        network, device, lock = self._replicas[next(self._turn) % len(self._replicas)]
-        pixels = torch.from_numpy(batch)
-        with torch.inference_mode(), autocast(device, self._bfloat16):
-            if device.type != "cuda":
-                with lock:
-                    return self._outputs(network, pixels.to(device)).cpu().numpy()
-            # Only queueing holds the lock, so the card always has another thread's batch waiting.
-            pixels, done = pixels.pin_memory(), torch.cuda.Event()
-            with lock, torch.cuda.device(device):
-                result = self._outputs(network, pixels.to(device, non_blocking=True))
-                host = torch.empty(result.shape, pin_memory=True)
-                host.copy_(result.contiguous(), non_blocking=True)
-                done.record()
-            done.synchronize()
-            return host.numpy()
+    def blend(self, work: BlockWork) -> list[np.ndarray]:
+        """Flip, blend and decide a block on the device, and return `work.results`."""
+        plan = work.plan
+        full = self.batch_size(plan.tile, plan.tile) if self._traits.is_accelerator else 1
+        kinds = []
+        for tile in work.tiles:
+            # Tiles that the raster's edge cuts short are few, so they go in smaller batches.
+            size = full if tile.shape == (plan.tile, plan.tile) else max(full // 4, 1)
+            kinds.append(BatchKind((*tile.shape, 3), size, self._precision, plan.tta))
+        return self._ask(partial(BlockRequest, work), kinds)
+
+    def _ask(
+        self, make: Callable[[list[BatchKind]], Request], kinds: list[BatchKind]
+    ) -> list[np.ndarray]:
+        """Return a request's results. Items that overflow half precision are done in float32."""
+        request = make(kinds)
+        self._feeder.submit(request)
+        results, failed = request.wait()
+        if not failed:
+            return results
+        if any(kinds[index].precision == torch.float32 for index in failed):
+            raise NotNumbersError
+        safer = [
+            kind._replace(precision=torch.float32) if index in failed else kind
+            for index, kind in enumerate(kinds)
+        ]
+        return self._ask(make, safer)
+
+
+def checked_runtime(
+    network: torch.nn.Module, name: str, samples: np.ndarray, features: bool = False
+) -> TorchRuntime | None:
+    """Return a runtime on the GPUs that `name` stands for, if they give the CPU's answers.
+
+    None means that the CPU should do the work. The network itself stays on the CPU.
+    """
+    devices = resolve_devices(name)
+    if not traits_of(devices[0]).is_accelerator:
+        return None
+    expected = TorchRuntime(network, [CPU], features)(samples[:1])
+    try:
+        runtime = TorchRuntime(copy.deepcopy(network), devices, features)
+        found = runtime.one_by_one(samples)
+        fault = None if is_close(found[:1], expected) else "its answers differ from the CPU's"
+    except (RuntimeError, TypeError, ModelError) as error:
+        fault = first_line(error)
+    if fault is None:
+        runtime.try_half(samples, found)
+        return runtime
+    if name != "auto":
+        raise ModelError(f"--device {name} cannot run this model ({fault}); use --device cpu.")
+    _warn_once(f"The GPU {devices[0]} cannot run this model ({fault}), so the CPU is used.")
+    return None

@@ -3,56 +3,43 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping
-from itertools import chain
+import logging
 
 import numpy as np
 import torch
 from torch.nn import functional as F
 
 from ..errors import ModelError
+from .answers import ExportError, first_line, require_numbers
 from .architectures import Network
-from .devices import TorchRuntime, has_bfloat16, resolve_devices
-from .export import to_onnx
+from .converted import main_output
+from .devices import CPU, TorchRuntime, checked_runtime
 from .onnx_runtime import OnnxRuntime
 from .runtime import Runtime
 
 __all__ = ["foreign_runtime"]
 
-_TILES_WORTH_TUNING = 24
-_AGREEMENT = 0.9994
-"""The share of sample pixels that bfloat16 must keep, for 99.9% of a scene's to be kept."""
+log = logging.getLogger(__name__)
+_TILES_WORTH_CHECKING = 24
+"""With fewer tiles, checking bfloat16 takes longer than it saves."""
+_TILES_WORTH_EXPORTING = 500
+"""An export to ONNX takes some seconds, and saves about a sixth of the time of each tile."""
 
 
 class _Logits(torch.nn.Module):
-    """Finds the logits in what torchvision, transformers and others return, at the tile's size."""
+    """Gives a module's logits as (n, classes, h, w), at the tile's size."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         super().__init__()
         self.module = module
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        logits = self.module(image)
-        if isinstance(logits, Mapping):
-            logits = logits["out" if "out" in logits else "logits"]
-        logits = logits[0] if isinstance(logits, tuple | list) else logits
-        logits = logits[:, None] if logits.ndim == 3 else logits
-        same = tuple(map(int, logits.shape[2:])) == tuple(map(int, image.shape[2:]))
-        return torch.as_tensor(
-            logits if same else F.interpolate(logits, image.shape[2:], mode="bilinear")
-        )
-
-
-def _keeps_answer(fast: Runtime, samples: np.ndarray, answers: Iterable[np.ndarray]) -> bool:
-    """Tell whether a runtime gives the plain one's classes on some real tiles."""
-    try:
-        kept = [
-            (fast(one[None]).argmax(1) == answer.argmax(1)).mean()
-            for one, answer in zip(samples, answers, strict=True)
-        ]
-    except (RuntimeError, TypeError):  # Some layers have no bfloat16 form.
-        return False
-    return bool(np.mean(kept) >= _AGREEMENT)
+        logits = main_output(self.module(image))
+        if logits.ndim == 3:
+            logits = logits[:, None]
+        if logits.shape[2:] == image.shape[2:]:
+            return logits
+        return F.interpolate(logits, image.shape[2:], mode="bilinear")
 
 
 def foreign_runtime(
@@ -60,28 +47,33 @@ def foreign_runtime(
     mean: list[float],
     std: list[float],
     device: str,
+    workers: int,
     tiles: int,
     samples: np.ndarray,
-) -> Runtime:
-    """Return the fastest runtime for some number of tiles like the (n, h, w, 3) `samples`.
+) -> tuple[Runtime, int]:
+    """Return the fastest runtime for a number of tiles like `samples`, and the number of classes.
 
-    The module itself is left as it was.
+    The samples are (n, h, w, 3) imagery. The module itself is left as it was.
     """
-    devices, tile = resolve_devices(device), samples.shape[1]
     network = Network(_Logits(copy.deepcopy(module).float().cpu()), mean, std).eval()
-    plain = TorchRuntime(network, devices)
+    on_cpu = TorchRuntime(network, [CPU], workers=workers)
     try:
-        first = plain(samples[:1])
+        expected = on_cpu.one_by_one(samples)
     except (RuntimeError, ValueError, KeyError, AttributeError) as error:
         raise ModelError(
-            f"The model fails on a (1, 3, {tile}, {tile}) tile ({str(error)[:200]}); "
-            "check its input size and bands."
+            f"The model fails on a (1, 3, {samples.shape[1]}, {samples.shape[2]}) tile "
+            f"({first_line(error)}); check its input size and bands."
         ) from error
-    if devices[0].type != "cpu" or tiles < _TILES_WORTH_TUNING:
-        return plain
-    fast = TorchRuntime(network, devices, bfloat16=True)
-    answers = chain([first], map(plain, samples[1:, None]))
-    if has_bfloat16() and _keeps_answer(fast, samples, answers):
-        return fast
-    graph = to_onnx(network, (1, tile, tile, 3), any_size=False)
-    return OnnxRuntime(graph) if graph else plain
+    classes = require_numbers(expected).shape[1]
+    if on_gpu := checked_runtime(network, device, samples):
+        return on_gpu, classes
+    if tiles >= _TILES_WORTH_CHECKING and on_cpu.try_half(samples, expected):
+        return on_cpu, classes
+    if tiles >= _TILES_WORTH_EXPORTING:
+        from .tracing import Outputs, to_onnx
+
+        try:
+            return OnnxRuntime(to_onnx(Outputs(network), samples[:1], axes=[])), classes
+        except ExportError as error:
+            log.warning("The model cannot run in ONNX Runtime (%s), so torch runs it.", error)
+    return on_cpu, classes

@@ -1,27 +1,23 @@
-"""Weights in 8 bits: rounding them, storing them, and running them as integers in ONNX Runtime.
+"""Weights in 8 bits: rounding them and storing them. `weightless` runs them as integers.
 
 A rounded layer is an ordinary float layer whose weights are whole multiples of one step for each
-output. So every device runs the same weights, and the file and the graph can both tell such a
-layer by its values.
+output. So every device runs the same weights, and such a layer can be told by its values.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from typing import Any
-
 import numpy as np
 
-__all__ = ["as_integers", "in_int8", "packed", "rounded", "unpacked"]
+__all__ = ["LEVELS", "STEPS", "as_integers", "packed", "rounded", "unpacked"]
 
-_LEVELS = 127
-_STEPS = ".steps"
+LEVELS = 127
+STEPS = ".steps"
 """The ending of the name under which a file keeps an integer tensor's steps."""
 _SMALLEST_LAYER = 2**16
 
 
 def _steps(weight: np.ndarray) -> np.ndarray:
-    return np.asarray(np.abs(weight).max(axis=1, keepdims=True).clip(1e-12) / _LEVELS)
+    return np.asarray(np.abs(weight).max(axis=1, keepdims=True).clip(1e-12) / LEVELS)
 
 
 def rounded(weight: np.ndarray) -> np.ndarray:
@@ -46,7 +42,7 @@ def packed(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     stored = dict(weights)
     for name, weight in weights.items():
         if integers := as_integers(weight):
-            stored[name], stored[name + _STEPS] = integers
+            stored[name], stored[name + STEPS] = integers
     return stored
 
 
@@ -54,67 +50,6 @@ def unpacked(stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Return the weights that `packed` was given."""
     weights = dict(stored)
     for name in stored:
-        if name + _STEPS in stored:
-            weights[name] = stored[name] * weights.pop(name + _STEPS)
+        if name + STEPS in stored:
+            weights[name] = stored[name] * weights.pop(name + STEPS)
     return weights
-
-
-def in_int8(graph: bytes) -> bytes:
-    """Return an ONNX graph in which products with rounded matrices are taken in integers."""
-    import onnx
-
-    model = onnx.load_from_string(graph)
-    uses = Counter(name for node in model.graph.node for name in node.input)
-    weights = {tensor.name: tensor for tensor in model.graph.initializer if uses[tensor.name] == 1}
-    nodes: list[Any] = []
-    for node in model.graph.node:
-        matrix = weights.get(node.input[1]) if node.op_type == "MatMul" else None
-        integers = matrix and as_integers(onnx.numpy_helper.to_array(matrix).T)
-        if not matrix or not integers:
-            nodes.append(node)
-            continue
-        levels, steps = integers
-        matrix.CopyFrom(onnx.numpy_helper.from_array(levels.T, matrix.name))
-        model.graph.initializer.append(
-            onnx.numpy_helper.from_array(steps[:, 0], matrix.name + _STEPS)
-        )
-        nodes += _integer_product(node.input[0], matrix.name, node.output[0])
-    if len(nodes) == len(model.graph.node):
-        return graph
-    constants = {
-        "int8.step": np.array(1 / _LEVELS, np.float32),
-        "int8.zero": np.array(128, np.uint8),
-        "int8.last_axis": np.array([-1]),
-    }
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in constants.items())
-    model.graph.ClearField("node")
-    model.graph.ClearField("value_info")
-    model.graph.node.extend(nodes)
-    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    return bytes(model.SerializeToString())
-
-
-def _integer_product(rows: str, matrix: str, output: str) -> list[Any]:
-    """Return nodes that scale each row on its own, so that no batch can change another's answer.
-
-    ONNX Runtime's own dynamic quantisation shares one scale over a whole batch.
-    """
-    from onnx.helper import make_node
-
-    size, peak, unit, levels, product = (
-        f"{output}.{name}" for name in ("size", "peak", "unit", "levels", "product")
-    )
-    scale = ["int8.step", "int8.zero"]
-    return [
-        make_node("Abs", [rows], [size]),
-        make_node("ReduceMax", [size, "int8.last_axis"], [peak]),
-        make_node("Div", [rows, peak], [unit]),
-        make_node("QuantizeLinear", [unit, *scale], [levels]),
-        make_node(
-            "MatMulIntegerToFloat",
-            [levels, matrix, "int8.step", matrix + _STEPS, "int8.zero"],
-            [product],
-            domain="com.microsoft",
-        ),
-        make_node("Mul", [product, peak], [output]),
-    ]

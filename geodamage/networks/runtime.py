@@ -3,36 +3,34 @@
 from __future__ import annotations
 
 import ctypes
-import hashlib
+import logging
 import platform
 import sys
 import threading
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-import platformdirs
+from safetensors.numpy import load_file
 
-from .. import __version__
-from ..errors import OutputError
-from ..files import new_file
+from ..workers import worker_count
+from .answers import ExportError, made_up_pixels
 from .modelfile import Model
 from .onnx_runtime import OnnxRuntime
 
 __all__ = ["Runtime", "device_for", "features_runtime", "runtime_for", "runtime_name", "tempered"]
 
+log = logging.getLogger(__name__)
 _loaded: dict[tuple[str, str, str, bool], Runtime] = {}
 _lock = threading.Lock()
-_DIGEST = 32
 
 
 class Runtime(Protocol):
     """Turns uint8 (n, h, w, channels) into probabilities. Safe to call from several threads."""
 
-    name: str
-    batch_pixels: int
+    @property
+    def name(self) -> str: ...
 
     def __call__(self, batch: np.ndarray) -> np.ndarray: ...
 
@@ -51,13 +49,12 @@ def _may_have_gpu() -> bool:
 
 
 def device_for(name: str) -> str:
-    """Return `cpu`, or the name of the accelerator that `name` stands for on this machine."""
+    """Return `cpu` if that is what `name` stands for on this machine, or else `name` itself."""
     if name == "cpu" or (name == "auto" and not _may_have_gpu()):
         return "cpu"
-    from .devices import resolve_devices
+    from .devices import resolve_devices, traits_of
 
-    kind = resolve_devices(name)[0].type
-    return kind if name == "auto" else name
+    return name if traits_of(resolve_devices(name)[0]).is_accelerator else "cpu"
 
 
 def runtime_for(model: Model, device: str = "auto", basis: str = "post") -> Runtime:
@@ -82,38 +79,49 @@ def _runtime(model: Model, device: str, basis: str, features: bool) -> Runtime:
     key = model.sha256, device, basis, features
     with _lock:
         if key not in _loaded:
-            graph = _cached_graph(model, basis, features) if device == "cpu" else b""
-            if graph:
-                _loaded[key] = OnnxRuntime(graph)
-            else:
-                from .devices import TorchRuntime, resolve_devices
-
-                devices = resolve_devices(device)
-                _loaded[key] = TorchRuntime(model.network(), devices, features=features)
+            _loaded[key] = _load(model, device, basis, features)
         return _loaded[key]
 
 
-def _cached_graph(model: Model, basis: str, features: bool = False) -> bytes:
-    """Return the model's ONNX graph, exported on first use, or nothing if it cannot be."""
-    path = Path(
-        platformdirs.user_cache_dir("geodamage"),
-        f"{model.sha256[:32]}-{basis}{'-features' * features}-{__version__}.graph",
-    )
-    with suppress(OSError):
-        stored = path.read_bytes()
-        if hashlib.sha256(stored[_DIGEST:]).digest() == stored[:_DIGEST]:
-            return stored[_DIGEST:]
-    from .export import to_onnx
+def _load(model: Model, device: str, basis: str, features: bool) -> Runtime:
+    is_graph = model.card.network.get("architecture") == "onnx"
+    runtime = _converted_graph(model) if is_graph else _own(model, device, basis, features)
+    if model.card.network.get("fixed_size"):
+        from .adapters import FixedSize
 
-    graph = to_onnx(
-        model.network(),
-        model.card.input_shape(basis),
-        model.card.kind == "segment",
-        features=features,
-    )
-    with suppress(OutputError), new_file(path) as draft:
-        draft.write_bytes(hashlib.sha256(graph).digest() + graph)
-    return graph
+        return FixedSize(runtime, model.card.tile)
+    return runtime
+
+
+def _converted_graph(model: Model) -> Runtime:
+    """Return the runtime of a model that was converted from ONNX. It is always on the CPU."""
+    from .adapters import Adapted, ForeignGraph
+
+    graph = ForeignGraph(load_file(model.path)["graph"].tobytes())
+    return Adapted(graph, model.card)
+
+
+def _own(model: Model, device: str, basis: str, features: bool) -> Runtime:
+    if device != "cpu":
+        from .devices import checked_runtime
+
+        count = 2 if model.card.kind == "segment" else 16
+        samples = made_up_pixels((count, *model.card.input_shape(basis)[1:]))
+        if runtime := checked_runtime(model.network(), device, samples, features):
+            return runtime
+    from .graphs import graph_for
+
+    try:
+        return OnnxRuntime(graph_for(model, basis, features))
+    except ExportError as error:
+        log.warning(
+            "%s cannot run in ONNX Runtime (%s), so torch runs it, which is slower.",
+            model.path.name,
+            error,
+        )
+    from .devices import CPU, TorchRuntime
+
+    return TorchRuntime(model.network(), [CPU], features, worker_count(None))
 
 
 def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:

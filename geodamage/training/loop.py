@@ -7,6 +7,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,16 +18,22 @@ from safetensors.torch import load_file, save
 
 from ..errors import ModelError
 from ..files import new_file
+from ..networks.answers import NotNumbersError
+from ..networks.transfers import upload
 from ..progress import track
 from ..workers import in_threads
 from .optimizers import make_optimizer
-from .precision import mixed_precision
+from .precision import loss_scaler, mixed_precision
 from .recipes import Recipe
 
-__all__ = ["Task", "fit"]
+__all__ = ["Task", "best_epoch", "fit"]
 
 log = logging.getLogger(__name__)
-_PLATEAU_FACTOR, _PLATEAU_PATIENCE, _MIN_LR = 0.2, 2, 1e-6
+_PLATEAU_FACTOR = 0.2
+_PLATEAU_PATIENCE = 2
+_MIN_LR = 1e-6
+_MOST_SKIPPED_IN_A_ROW = 10
+_DIVERGED = "Training diverged; lower the learning rate, as in --set lr=1e-4."
 
 
 class Task(Protocol):
@@ -51,13 +58,14 @@ def _rate(recipe: Recipe, done: float, history: list[dict[str, float]]) -> float
     if recipe.schedule == "cosine":
         return _MIN_LR + (rate - _MIN_LR) * (1 + math.cos(math.pi * done)) / 2
     if recipe.schedule == "plateau":
-        best, waited = math.inf, 0
+        best = math.inf
+        waited = 0
         for epoch in history:
-            best, waited = (
-                (epoch["val_loss"], 0) if epoch["val_loss"] < best else (best, waited + 1)
-            )
+            waited = 0 if epoch["val_loss"] < best else waited + 1
+            best = min(best, epoch["val_loss"])
             if waited >= _PLATEAU_PATIENCE:
-                rate, waited = rate * _PLATEAU_FACTOR, 0
+                rate *= _PLATEAU_FACTOR
+                waited = 0
     return rate
 
 
@@ -83,6 +91,18 @@ def _batches(task: Task, recipe: Recipe, epoch: int, steps: int, workers: int) -
     return in_threads(make, range(steps), workers)
 
 
+@dataclass
+class _State:
+    """All that training needs to go on from the end of an epoch."""
+
+    network: Any
+    optimizer: torch.optim.Optimizer
+    scaler: torch.amp.GradScaler
+    history: list[dict[str, float]] = field(default_factory=list)
+    best: dict[str, torch.Tensor] = field(default_factory=dict)
+    """The weights of the best epoch so far."""
+
+
 def fit(
     network: Any,
     task: Task,
@@ -97,104 +117,137 @@ def fit(
     A `checkpoint` is written after each epoch, and taken up again if it has the same `key`.
     """
     network.to(device, memory_format=torch.channels_last)
-    optimizer = make_optimizer(network, recipe)
-    scaler = torch.amp.GradScaler("cuda", enabled=device.type == "cuda")
-    history, best = _resume(checkpoint, key, network, optimizer)
-    steps = math.ceil((recipe.samples or task.size) / recipe.batch_size)
-    encoder = getattr(network.body, "encoder", torch.nn.Identity())
+    state = _State(network, make_optimizer(network, recipe), loss_scaler(device))
+    _resume(checkpoint, key, state)
+    history = state.history
     for epoch in range(len(history), recipe.epochs):
         if history and 0 < recipe.patience <= epoch - best_epoch(recipe, history):
             break
-        started, total = time.monotonic(), torch.zeros((), device=device)
-        torch.manual_seed(recipe.seed * 100_003 + epoch)
-        network.train()
-        for layer in network.modules():
-            if recipe.frozen_norm and isinstance(layer, torch.nn.BatchNorm2d):
-                layer.eval()
-        encoder.requires_grad_(epoch >= recipe.frozen_epochs)
-        batches = _batches(task, recipe, epoch, steps, workers)
-        for step, arrays in enumerate(track(batches, f"Epoch {epoch + 1}/{recipe.epochs}", steps)):
-            rate = _rate(recipe, (epoch + step / steps) / recipe.epochs, history)
-            optimizer.param_groups[0]["lr"] = rate
-            inputs, targets = (torch.from_numpy(a).to(device, non_blocking=True) for a in arrays)
-            with mixed_precision(device):
-                loss = task.loss(network, inputs, targets)
-            optimizer.zero_grad()
-            scaler.scale(loss).backward()
-            if recipe.clip:
-                scaler.unscale_(optimizer)
-                torch.nn.utils.clip_grad_norm_(network.parameters(), recipe.clip)
-            scaler.step(optimizer)
-            scaler.update()
-            total += loss.detach()
-        if not total.isfinite():
-            raise ModelError("Training diverged; lower the learning rate, as in --set lr=1e-4.")
-        figures = {
-            f"val_{name}": value for name, value in task.validate(network.eval(), device).items()
-        }
-        seconds = time.monotonic() - started
+        started = time.monotonic()
+        loss = _train_epoch(state, task, recipe, epoch, device, workers)
+        try:
+            figures = task.validate(network.eval(), device)
+        except NotNumbersError:
+            raise ModelError(_DIVERGED) from None
         history.append(
             {
                 "epoch": epoch + 1,
-                "loss": total.item() / steps,
-                **figures,
-                "lr": rate,
-                "seconds": seconds,
+                "loss": loss,
+                **{f"val_{name}": value for name, value in figures.items()},
+                "lr": state.optimizer.param_groups[0]["lr"],
+                "seconds": time.monotonic() - started,
             }
         )
         log.info(", ".join(f"{name} {value:.4g}" for name, value in history[-1].items()))
         if best_epoch(recipe, history) == epoch + 1:
-            best = {
+            state.best = {
                 name: value.detach().cpu().clone() for name, value in network.state_dict().items()
             }
-        _save(checkpoint, key, network, optimizer, best, history)
-    network.load_state_dict(best)
+        _save(checkpoint, key, state)
+    network.load_state_dict(state.best)
     return history
 
 
-def _save(
-    path: Path,
-    key: str,
-    network: Any,
-    optimizer: Any,
-    best: dict[str, torch.Tensor],
-    history: list[Any],
-) -> None:
-    groups = {"now": network.state_dict(), "best": best, **optimizer.state_dict()["state"]}
+def _set_modes(network: Any, recipe: Recipe, epoch: int) -> None:
+    """Put a network in training mode, apart from what the recipe freezes in this epoch."""
+    network.train()
+    for layer in network.modules():
+        if recipe.frozen_norm and isinstance(layer, torch.nn.BatchNorm2d):
+            layer.eval()
+    if hasattr(network.body, "encoder"):
+        network.body.encoder.requires_grad_(epoch >= recipe.frozen_epochs)
+
+
+def _train_epoch(
+    state: _State, task: Task, recipe: Recipe, epoch: int, device: torch.device, workers: int
+) -> float:
+    """Make one pass over the examples, and return the mean loss.
+
+    A step whose loss overflows is skipped. Only a run of such steps means that training diverged.
+    """
+    network = state.network
+    torch.manual_seed(recipe.seed * 100_003 + epoch)
+    _set_modes(network, recipe, epoch)
+    sound_buffers = [buffer.clone() for buffer in network.buffers()]
+    steps = math.ceil((recipe.samples or task.size) / recipe.batch_size)
+    batches = _batches(task, recipe, epoch, steps, workers)
+    losses = []
+    skipped = 0
+    for step, arrays in enumerate(track(batches, f"Epoch {epoch + 1}/{recipe.epochs}", steps)):
+        done = (epoch + step / steps) / recipe.epochs
+        state.optimizer.param_groups[0]["lr"] = _rate(recipe, done, state.history)
+        inputs, targets = (upload(array, device) for array in arrays)
+        with mixed_precision(device):
+            loss = task.loss(network, inputs, targets)
+        state.optimizer.zero_grad()
+        state.scaler.scale(loss).backward()
+        if math.isfinite(value := loss.item()):
+            _step(state, recipe.clip)
+            losses.append(value)
+            skipped = 0
+            continue
+        # The overflow has also reached the running statistics of the normalising layers.
+        for buffer, sound in zip(network.buffers(), sound_buffers, strict=True):
+            buffer.copy_(sound)
+        skipped += 1
+        if skipped >= min(_MOST_SKIPPED_IN_A_ROW, steps):
+            raise ModelError(_DIVERGED)
+    return float(np.mean(losses))
+
+
+def _step(state: _State, clip: float | None) -> None:
+    if clip:
+        state.scaler.unscale_(state.optimizer)
+        torch.nn.utils.clip_grad_norm_(state.network.parameters(), clip)
+    state.scaler.step(state.optimizer)
+    state.scaler.update()
+
+
+def _save(path: Path, key: str, state: _State) -> None:
+    groups = {
+        "now": state.network.state_dict(),
+        "best": state.best,
+        **state.optimizer.state_dict()["state"],
+    }
     tensors = {
         f"{group}/{name}": value.detach().cpu().contiguous().clone()
         for group, values in groups.items()
         for name, value in values.items()
     }
+    metadata = {
+        "key": key,
+        "history": json.dumps(state.history),
+        "scaler": json.dumps(state.scaler.state_dict()),
+    }
     with new_file(path) as draft:
-        draft.write_bytes(save(tensors, {"key": key, "history": json.dumps(history)}))
+        draft.write_bytes(save(tensors, metadata))
 
 
-def _resume(
-    path: Path, key: str, network: Any, optimizer: Any
-) -> tuple[list[dict[str, float]], dict[str, torch.Tensor]]:
+def _resume(path: Path, key: str, state: _State) -> None:
     if not path.exists():
-        return [], {}
+        return
     with safe_open(path, "pt") as file:
         metadata = file.metadata()
     if metadata["key"] != key:
         log.warning("%s is from other data or settings, so training starts afresh.", path)
-        return [], {}
+        return
     groups: dict[str, dict[str, torch.Tensor]] = {}
     for label, value in load_file(path).items():
         group, name = label.split("/", 1)
         groups.setdefault(group, {})[name] = value
-    network.load_state_dict(groups.pop("now"))
-    best, parameters = groups.pop("best"), list(network.parameters())
+    state.network.load_state_dict(groups.pop("now"))
+    state.best = groups.pop("best")
+    parameters = list(state.network.parameters())
     # A fused optimizer needs its moments in the same memory order as their parameter.
-    state = {
+    moments = {
         int(index): {
             name: torch.empty_like(parameters[int(index)]).copy_(value) if value.ndim else value
             for name, value in values.items()
         }
         for index, values in groups.items()
     }
-    optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
-    history = json.loads(metadata["history"])
-    log.info("Resuming after epoch %d.", len(history))
-    return history, best
+    state.optimizer.load_state_dict({**state.optimizer.state_dict(), "state": moments})
+    if scaler := json.loads(metadata.get("scaler", "{}")):
+        state.scaler.load_state_dict(scaler)
+    state.history += json.loads(metadata["history"])
+    log.info("Resuming after epoch %d.", len(state.history))

@@ -21,7 +21,8 @@ def _orthogonal(matrix: torch.Tensor) -> torch.Tensor:
         return _orthogonal(matrix.T).T
     a, b, c = _NEWTON_SCHULZ
     matrix = matrix / matrix.norm().clamp(min=1e-12)
-    matrix = matrix.bfloat16() if matrix.is_cpu and has_bfloat16() else matrix
+    if matrix.is_cpu and has_bfloat16():
+        matrix = matrix.bfloat16()
     for _ in range(5):
         gram = matrix @ matrix.T
         matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
@@ -54,7 +55,8 @@ class Muon(torch.optim.AdamW):
 
 
 def make_optimizer(network: torch.nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": Muon}[recipe.optimizer]
-    return kind(
-        network.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=kind is not Muon
-    )
+    """Return the optimizer that a recipe names, over all of a network's weights."""
+    if recipe.optimizer == "muon":
+        return Muon(network.parameters(), recipe.lr, weight_decay=recipe.weight_decay)
+    kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
+    return kind(network.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ..networks.devices import autocast, has_bfloat16
+from ..networks.devices import traits_of
 
-__all__ = ["mixed_precision"]
+__all__ = ["loss_scaler", "mixed_precision"]
 
 
 class _DepthwiseInFull(TorchFunctionMode):
@@ -26,6 +26,16 @@ class _DepthwiseInFull(TorchFunctionMode):
 
 @contextmanager
 def mixed_precision(device: torch.device) -> Iterator[None]:
-    bfloat16 = device.type == "cpu" and has_bfloat16()
-    with autocast(device, bfloat16), _DepthwiseInFull() if bfloat16 else nullcontext():
+    """Run the forward pass in the device's faster precision, if it has one."""
+    traits = traits_of(device)
+    with ExitStack() as stack:
+        if traits.half is not None:
+            stack.enter_context(torch.autocast(device.type, traits.half))
+            if not traits.is_accelerator:
+                stack.enter_context(_DepthwiseInFull())
         yield
+
+
+def loss_scaler(device: torch.device) -> torch.amp.GradScaler:
+    """Return what keeps small gradients from vanishing in float16. Elsewhere it does nothing."""
+    return torch.amp.GradScaler(device.type, enabled=traits_of(device).half == torch.float16)

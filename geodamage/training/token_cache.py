@@ -7,6 +7,7 @@ leaves no trace of it in training.
 from __future__ import annotations
 
 import hashlib
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,18 +25,20 @@ from ..files import new_file
 from ..footprints.in_memory import candidates
 from ..grading import appearance
 from ..networks import Card, load_model
+from ..networks.answers import ExportError, made_up_pixels
 from ..networks.architectures import Network
 from ..networks.descriptors import COLOUR_FEATURES, colour_features
 from ..networks.devices import TorchRuntime
-from ..networks.export import to_onnx
 from ..networks.onnx_runtime import OnnxRuntime
 from ..networks.runtime import Runtime
 from ..networks.token_encoder import TOKEN_STEP
+from ..networks.tracing import Outputs, to_onnx
 from .chip_views import ChipViews
 from .recipes import Recipe
 
 __all__ = ["UNKNOWN", "TokenCache"]
 
+log = logging.getLogger(__name__)
 UNKNOWN = -1
 _BATCH = 36
 _PLAIN_VIEWS = 6
@@ -152,9 +155,12 @@ class TokenCache:
         card = self.card
         network = Network(_Tokens(self.network.body), card.mean, card.std)
         if self.device.type == "cpu":
-            shape = card.input_shape(card.bases[-1])
-            if graph := to_onnx(network, shape, any_size=False, features=True):
-                return OnnxRuntime(graph)
+            example = made_up_pixels((2, *card.input_shape(card.bases[-1])[1:]))
+            try:
+                module = Outputs(network, features=True)
+                return OnnxRuntime(to_onnx(module, example, axes=[0], integers=True))
+            except ExportError as error:
+                log.warning("The encoder cannot run in ONNX Runtime (%s), so torch runs it.", error)
         return TorchRuntime(network, [self.device], features=True)
 
     def _encoded(self, views: list[_View], bases: list[str]) -> np.ndarray:
