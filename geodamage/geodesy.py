@@ -30,7 +30,8 @@ __all__ = [
 ]
 
 WGS84 = pyproj.CRS.from_epsg(4326).to_wkt()
-_RADIUS, _ECCENTRICITY2 = 6378137.0, 6.69437999014e-3
+_RADIUS = 6378137.0
+_ECCENTRICITY2 = 6.69437999014e-3
 
 
 def parse_crs(value: Any, flag: str) -> str | None:
@@ -90,9 +91,8 @@ def period(wkt: str | None) -> float | None:
 def ground_axes(crs: str, xy: np.ndarray) -> np.ndarray:
     """Return (n, 2, 2) matrices from steps in x and y to metres east and north, at each point."""
     step = 1e-5 if _crs(crs).is_geographic else 1.0
-    here, along_x, along_y = (
-        reproject(xy + offset, crs, WGS84) for offset in ((0, 0), (step, 0), (0, step))
-    )
+    stepped = np.concatenate([xy + offset for offset in ((0, 0), (step, 0), (0, step))])
+    here, along_x, along_y = reproject(stepped, crs, WGS84).reshape(3, -1, 2)
     with np.errstate(invalid="ignore"):
         degrees = (np.stack([along_x - here, along_y - here], axis=2) + 180) % 360 - 180
         latitude = np.radians(here[:, 1])

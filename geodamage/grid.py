@@ -22,7 +22,8 @@ _PIXEL_SIZE_SLACK = 1.02
 
 def apply(transform: Affine, xy: np.ndarray) -> np.ndarray:
     """Apply an affine transform to an (n, 2) array."""
-    t, (x, y) = transform, xy.T
+    x, y = xy.T
+    t = transform
     return np.column_stack([x * t.a + y * t.b + t.c, x * t.d + y * t.e + t.f])
 
 
@@ -107,6 +108,9 @@ class Grid:
 
     def outline_of(self, other: Grid) -> shapely.Geometry:
         """Return another grid's extent in this one's pixel coordinates."""
+        if self.crs == other.crs and not geodesy.period(self.crs):
+            corners = np.array([[1, 0], [1, 1], [0, 1], [0, 0]]) * (other.width, other.height)
+            return shapely.polygons(apply(~self.transform, apply(other.transform, corners)))
         ring = shapely.box(*other.box.bounds)
         if not geodesy.same_crs(self.crs, other.crs):
             ring = ring.segmentize(max(other.width, other.height) / 8)

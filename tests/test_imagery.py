@@ -1,3 +1,6 @@
+from collections import Counter
+from pathlib import Path
+
 import numpy as np
 import pytest
 import rasterio
@@ -257,3 +260,42 @@ def test_imagery_that_cannot_be_graded_is_refused(tmp_path, refused):
     assert "later than" in refused("infer", BEFORE, "--pre", AFTER)
     assert "does not overlap" in refused("infer", AFTER, "--pre", "far.tif")
     assert "too coarse" in refused("infer", AFTER, "--pre", "coarse.tif")
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The number of pixels that have been read from each file, by its name."""
+    counts, real = Counter(), rasterio.io.DatasetReader.read
+
+    def counting(raster, **options):
+        if window := options.get("window"):
+            counts[Path(raster.name).name] += window.width * window.height
+        return real(raster, **options)
+
+    monkeypatch.setattr(rasterio.io.DatasetReader, "read", counting)
+    return counts
+
+
+def test_a_drone_mosaic_is_decoded_once_for_every_scale(tmp_path, decoded):
+    expected = read(AFTER)[:, :150, :150]
+    data = expected.repeat(16, 1).repeat(16, 2)
+    alpha = np.add(*np.indices((2400, 2400))) > 500
+    rgba = np.concatenate([data * alpha, alpha[None] * np.uint8(255)])
+    layout = {"photometric": "rgb", "alpha": "yes", "tiled": True}
+    path = save(tmp_path / "a.tif", rgba, at(0, 0) @ Affine.scale(1 / 16), **layout)
+    grid = open_scene(AFTER).grid.window(Box(0, 0, 150, 150))
+    found = pixels(path, grid)
+    assert (found.valid != alpha[8::16, 8::16]).mean() < 0.003
+    assert np.abs(found.rgb.transpose(2, 0, 1) - expected.astype(int))[:, found.valid].mean() < 0.5
+    for gsd in (0.3, 0.45, 2):
+        assert pixels(path, grid.at_gsd(gsd)).valid.mean() > 0.95
+    assert decoded["a.tif"] < 1.05 * alpha.size
+
+
+def test_a_wide_striped_file_is_not_decoded_again_for_each_window(tmp_path, decoded):
+    data = np.tile(noise(100, 300), (1, 1, 200))
+    mask = np.ones(data.shape[1:], bool)
+    mask[:, 59_000:] = False
+    found = pixels(save(tmp_path / "wide.tif", data, mask=mask, compress="deflate"))
+    assert np.array_equal(found.rgb.transpose(2, 0, 1), data * mask)
+    assert decoded["wide.tif"] <= 2 * 512 * 100

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 __all__ = ["RGB", "Colours", "band_kind", "choose_colours"]
@@ -27,6 +28,7 @@ class Colours(NamedTuple):
     problem: str = ""
 
 
+@lru_cache(maxsize=1024)
 def band_kind(name: str | None) -> str | None:
     """Return the kind of light that a band's name stands for, or None if it does not say."""
     words = " ".join(re.findall(r"[a-z]+\d*|\d+", (name or "").lower()))

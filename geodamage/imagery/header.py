@@ -46,7 +46,7 @@ def grid_of(raster: Any, name: str, crs: str | None, gsd: float | None) -> Grid:
         if raster.rpcs:
             raise ImageryError(f"{name} is not orthorectified; run gdalwarp -rpc on it first.")
         return Grid(None, transform, raster.width, raster.height, gsd)
-    if raster.crs and (raster.crs.is_geographic or raster.crs.is_projected):
+    if raster.crs and (raster.crs.is_projected or raster.crs.is_geographic):
         crs = raster.crs.to_wkt()
     unit = gsd / math.sqrt(abs(transform.determinant)) if gsd and not crs else None
     grid = Grid(crs, transform, raster.width, raster.height, unit)

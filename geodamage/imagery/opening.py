@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
+import rasterio
 import shapely
 
 from ..box import Box
@@ -78,9 +79,11 @@ def _open_one(file: Found, options: ImageryOptions) -> None:
 
 def _open_all(files: Sequence[Found], options: ImageryOptions) -> None:
     far = [file for file in files if not places.is_local(file.path)]
-    for file in files:
-        if places.is_local(file.path):
-            _open_one(file, options)
+    # GDAL's environment is otherwise built up and torn down for each file.
+    with rasterio.Env():
+        for file in files:
+            if places.is_local(file.path):
+                _open_one(file, options)
     if far:
         opening = in_threads(partial(_open_one, options=options), far, _CONNECTIONS)
         list(track(opening, "opening", len(far)))

@@ -10,10 +10,11 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 import rasterio.shutil
-from rasterio.enums import Resampling
+from rasterio.enums import MaskFlags, Resampling
 from rasterio.windows import Window
 
 from ..box import Box
@@ -21,7 +22,7 @@ from . import places
 from .cached import FetchError
 from .handles import dataset
 
-__all__ = ["RasterFile", "read_upright"]
+__all__ = ["RasterFile", "Read", "read_upright"]
 
 log = logging.getLogger(__name__)
 Read = tuple[np.ndarray, np.ndarray]
@@ -64,6 +65,22 @@ class RasterFile:
     has_mask_band: bool = False
     strip_bytes: int = 0
     """The size of one decoded row, if the file is stored in whole rows; 0 if it is tiled."""
+    has_overviews: bool = False
+
+    @classmethod
+    def of(cls, path: str, version: str, raster: Any) -> RasterFile:
+        """Describe a file from its open dataset."""
+        is_striped = raster.block_shapes[0][1] == raster.width and raster.driver != "VRT"
+        row_bytes = raster.width * raster.count * np.dtype(raster.dtypes[0]).itemsize
+        # Asking makes GDAL look for more files, which a folder of small tiles would pay for.
+        is_large = max(raster.shape) > 2048
+        return cls(
+            path,
+            version,
+            has_mask_band=list(raster.mask_flag_enums[0]) == [MaskFlags.per_dataset],
+            strip_bytes=row_bytes if is_striped else 0,
+            has_overviews=is_large and bool(raster.overviews(1)),
+        )
 
     def read(
         self, box: Box, shape: tuple[int, int], method: Resampling, overviews: bool = True
@@ -87,10 +104,10 @@ class RasterFile:
         """
         if max(box.height, 512) * self.strip_bytes < _COSTLY_STRIPS_BYTES:
             return None
+        if shape != box.shape and self.has_overviews:
+            return None
         copy = _copy_of(self)
         with copy.lock, dataset(self.path, self.version) as raster:
-            if shape != box.shape and raster.overviews(1):
-                return None
             if copy.folder or box.width > raster.width / 2:
                 return copy.folder
             copy.rows_decoded += box.height

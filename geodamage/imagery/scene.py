@@ -20,6 +20,7 @@ from ..errors import ImageryError
 from ..geodesy import crs_name
 from ..grid import Grid
 from . import places
+from .locks import KeyLocks
 from .radiometry import Stretch
 from .source import Source
 
@@ -149,6 +150,7 @@ class View:
         self._tree = shapely.STRtree(self.outlines)
         self._cells: OrderedDict[Box, Pixels] = OrderedDict()
         self._lock = threading.Lock()
+        self._composing = KeyLocks()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return View, (self.scene, self.grid)
@@ -197,13 +199,14 @@ class View:
         return pixels
 
     def _cell(self, box: Box) -> Pixels:
-        with self._lock:
-            cell = self._cells.pop(box, None)
-        cell = cell or self._compose(box)
-        with self._lock:
-            self._cells[box] = cell
-            if len(self._cells) > _CELLS_KEPT:
-                self._cells.popitem(last=False)
+        with self._composing[box]:
+            with self._lock:
+                cell = self._cells.pop(box, None)
+            cell = cell or self._compose(box)
+            with self._lock:
+                self._cells[box] = cell
+                if len(self._cells) > _CELLS_KEPT:
+                    self._cells.popitem(last=False)
         return cell
 
     def _compose(self, box: Box) -> Pixels:

@@ -11,13 +11,13 @@ from functools import lru_cache, partial
 
 import cv2
 import numpy as np
-from rasterio.enums import MaskFlags, Resampling
+from rasterio.enums import Resampling
 
 from ..box import Box
 from ..errors import ImageryError
 from ..grid import Grid
 from ..remote import digest
-from . import dates, places, radiometry, resampling
+from . import dates, places, radiometry, reduced, resampling
 from .bands import RGB, choose_colours
 from .camera import Camera, read_camera
 from .facts import Facts
@@ -87,9 +87,6 @@ class Source:
             table = raster.colormap(1) if roles[0] == "palette" else None
             camera = read_camera(raster) if raster.transform.is_identity else Camera()
             grid = grid_of(raster, name, crs, gsd or (None if camera.oblique else camera.gsd))
-            is_striped = raster.block_shapes[0][1] == raster.width and raster.driver != "VRT"
-            row_bytes = raster.width * raster.count * np.dtype(raster.dtypes[0]).itemsize
-            has_mask_band = list(raster.mask_flag_enums[0]) == [MaskFlags.per_dataset]
             source = cls(
                 path=path,
                 name=name,
@@ -98,7 +95,7 @@ class Source:
                 dtype=raster.dtypes[0],
                 roles=roles,
                 colours=(),
-                parts=(RasterFile(path, version, has_mask_band, row_bytes if is_striped else 0),),
+                parts=(RasterFile.of(path, version, raster),),
                 band_names=tuple(raster.descriptions),
                 nodata=raster.nodata,
                 palette=tuple(table[i] for i in sorted(table)) if table else None,
@@ -211,14 +208,18 @@ class Source:
         """The zero-based band flagged as alpha, which may yet be near-infrared."""
         return self.roles.index("alpha") if "alpha" in self.roles else None
 
+    @property
+    def transparent(self) -> bool:
+        """Whether the band flagged as alpha is a true one."""
+        return self.alpha is not None and _is_transparent(self)
+
     def has_transparency(self, data: np.ndarray) -> bool:
         """Tell whether the alpha band is a true one. A read, `data`, mostly settles it."""
         if self.alpha is None:
             return False
         band = data[self.alpha]
-        return bool(((band == 0) | (band >= 255)).all() and radiometry.is_transparency(band)) or (
-            self.survey().transparent
-        )
+        is_plain = ((band == 0) | (band >= 255)).all() and radiometry.is_transparency(band)
+        return bool(is_plain or self.transparent)
 
     def survey(self) -> Survey:
         """Return facts about the whole file, read once and only when needed."""
@@ -287,6 +288,14 @@ class Source:
             valid &= ~(near_fill & np.logical_or(*radiometry.blank(colour, 12)))
         return data, valid
 
+    def _kept_factor(self, step: int) -> int | None:
+        """Return the reduction at which the raster is kept, if that serves a read at `step`."""
+        has_overviews = any(file.has_overviews for file in self.raster_files)
+        if has_overviews or self.palette or self.fills:
+            return None
+        factor = reduced.factor_for(self.grid)
+        return factor if factor and step >= factor else None
+
     def read_on(self, grid: Grid, smooth: bool) -> tuple[np.ndarray, np.ndarray] | None:
         """Return all bands and the mask on a grid, or None if the file does not reach it.
 
@@ -311,11 +320,17 @@ class Source:
         ratio = math.dist(knots[0, 0], knots[0, -1]) / grid.width
         ratio = min(ratio, math.dist(knots[0, 0], knots[-1, 0]) / grid.height)
         step = max(int(ratio + 0.1), 1) if smooth else 1
+        factor = self._kept_factor(step)
+        if factor:
+            step = step // factor * factor
         reach = Box.around(*knots.min(axis=(0, 1)) / step, *knots.max(axis=(0, 1)) / step)
         inside = Box(*(side * step for side in reach.grown(2))).clipped(self.grid.box)
         if inside.empty:
             return None
-        data, valid = self.read(inside, step)
+        if factor:
+            data, valid = reduced.read_reduced(self.read, self, self.grid.box, factor, inside, step)
+        else:
+            data, valid = self.read(inside, step)
         knots = (knots - inside[:2]) * valid.shape[::-1] / inside[2:]
         data, valid = resampling.remap(
             data, valid, knots, grid.box.shape, smooth and not self.palette
@@ -334,13 +349,27 @@ class Survey:
     samples: np.ndarray
 
 
+@lru_cache(maxsize=1024)
+def _is_transparent(source: Source) -> bool:
+    """Judge by 25 small windows, so that a large mosaic is not decoded whole for this."""
+    whole = source.grid.box
+    shares = np.linspace(0.1, 0.9, 5)
+    windows = [
+        Box(int(across * whole.width), int(down * whole.height), 0, 0).grown(32).clipped(whole)
+        for down in shares
+        for across in shares
+    ]
+    values = [source.read_tagged(box, box.shape)[0][source.alpha].ravel() for box in windows]
+    return radiometry.is_transparency(np.concatenate(values))
+
+
 @lru_cache(maxsize=32)
 def _survey(source: Source) -> Survey:
     grid = source.grid
     step = math.ceil(max(grid.width, grid.height) / _SURVEY_SIDE)
     shape = (math.ceil(grid.height / step), math.ceil(grid.width / step))
     data, valid = source.read_tagged(grid.box, shape)
-    transparent = source.alpha is not None and radiometry.is_transparency(data[source.alpha])
+    transparent = source.transparent
     if transparent:
         valid &= data[source.alpha] > 0
     colour = source.colour(data)
