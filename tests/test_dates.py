@@ -72,7 +72,9 @@ def test_a_download_folders_date_is_not_a_flights():
         ("S2AS_R1C2-05_P001.TIF", "S2AS-05_P001.IMD", "firstLineTime = 2024-09-15T19:00:00.1Z;"),
         ("IMG_PHR_A_R1C1.TIF", "DIM_PHR_A.XML", "<IMAGING_DATE>2024-09-15</IMAGING_DATE>"),
         ("a.tif", "a.tif.xml", "<begdate>20240915</begdate>"),
-        ("a_20200101.tif", "metadata.txt", "Flight date: 2024-09-15"),
+        ("a_2020.tif", "metadata.txt", "Flight date: 2024-09-15"),
+        ("a_20200101.tif", "a_20200101.txt", "Flight date: 2024-09-15"),
+        ("a_20240915.tif", "a.txt", "Flight date: 2020-01-01"),
     ],
 )
 def test_a_sidecar_dates_its_raster(tmp_path, raster, sidecar, text):
@@ -89,6 +91,7 @@ def test_a_sidecar_dates_its_raster(tmp_path, raster, sidecar, text):
         ("naip_2022.tif", "naip_2024.tif"),
         ("2023-06-01/z.tif", "2024-09-15/a.tif"),
         ("20240915aC01.tif", "20240915bC01.tif"),
+        ("20240915a_RGB/20240915.tif", "20240915b_RGB/20240915.tif"),
         ("24SEP15090000-S2AS.TIF", "24SEP15190000-S2AS.TIF"),
         ("a_20240910.tif", "b_20240915.tif"),
     ],

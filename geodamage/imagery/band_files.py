@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..remote import digest
 from .bands import RGB, band_kind
 from .found import Found, opened
 from .source import Source
 
-__all__ = ["join_bands"]
+__all__ = ["join_bands", "stacked"]
 
 _WORD = re.compile(r"red[-_ ]?edge|near[-_ ]?infrared|b(?:and)?[-_ ]?\d\d?a?(?![a-z\d])|[a-z]+")
 _NUMBERED = re.compile(r"b(?:and)?[-_ ]?(\d+)a?")
@@ -32,13 +33,25 @@ def _labels(file: Found) -> list[tuple[str, str]]:
     return labels
 
 
+def stacked(bands: Sequence[Source], names: Sequence[str | None]) -> Source:
+    """Return files of one band each, all on one grid, as one raster."""
+    source = replace(
+        bands[0],
+        version=digest([band.version for band in bands]),
+        roles=("undefined",) * len(bands),
+        parts=tuple(file for band in bands for file in band.raster_files),
+        band_names=tuple(names),
+    )
+    return source.with_bands(None)
+
+
 def _join(family: dict[str, Found], chosen: Sequence[int] | None) -> None:
     has_colours = set(RGB) <= set(family)
     labels = list(RGB) if has_colours else sorted(family)
     first, *rest = (family[label] for label in labels)
     for label in family.keys() - set(labels):
         family[label].leave_out("only the red, green and blue bands are needed")
-    source = Source.of_bands([file.raster for file in (first, *rest)], labels)
+    source = stacked([file.raster for file in (first, *rest)], labels)
     if all(label.isdigit() for label in labels):
         numbers = [int(label) for label in labels]
         problem = (

@@ -1,4 +1,4 @@
-"""A file on a web server, read in pieces that are kept on disk, and offered to GDAL.
+"""A file on a web server, read in pieces that are kept on disk.
 
 GDAL's own `/vsicurl/` keeps nothing between runs, and reports most network faults as a file that
 it does not recognise. Here every byte is fetched once, and a fault keeps its true cause.
@@ -6,8 +6,6 @@ it does not recognise. Here every byte is fetched once, and a fault keeps its tr
 
 from __future__ import annotations
 
-import atexit
-import contextvars
 import io
 import json
 import logging
@@ -15,28 +13,17 @@ import math
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from rasterio.abc import FileContainer
-
 from .. import remote
 from ..errors import ImageryError
 from ..remote import RemoteError
 
-__all__ = [
-    "CachedFile",
-    "FetchError",
-    "ReadError",
-    "cached_file",
-    "for_gdal",
-    "gdal_address",
-    "probe",
-]
+__all__ = ["CachedFile", "FetchError", "ReadError", "Reader", "cached_file", "known", "probe"]
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +31,6 @@ PIECE = 2**17
 _MOST_PIECES_AHEAD = 16
 _REMEMBER_FAILURE_SECONDS = 60
 _files: dict[str, CachedFile] = {}
-_local = threading.local()
-_mounting = threading.Lock()
 
 
 class ReadError(ImageryError):
@@ -131,6 +116,8 @@ class CachedFile:
         if self._failure and time.monotonic() < self._failure[0]:
             raise FetchError(self._failure[1])
         try:
+            if remote.is_down(self.url):
+                raise RemoteError(self.url, "the server cannot be reached; check your connection")
             if self.has_ranges:
                 remote.fetch(self.url, partial(self._keep, first), _range(first, stop))
             else:
@@ -160,10 +147,10 @@ class CachedFile:
             remote.store(self.folder / str(number), [data])
 
     def open(self) -> io.RawIOBase:
-        return _Reader(self.version)
+        return Reader(self.version)
 
 
-class _Reader(io.RawIOBase):
+class Reader(io.RawIOBase):
     """A cached file as a Python file. One that is read from end to end is fetched ahead."""
 
     def __init__(self, version: str) -> None:
@@ -206,6 +193,11 @@ class _Reader(io.RawIOBase):
         stop = next((number for number in range(first + 1, limit) if file.has(number)), limit)
         file.fetch(first, stop)
         self._fetched_up_to = stop
+
+
+def known(version: str) -> CachedFile | None:
+    """Return a file that this process has come across, by its version."""
+    return _files.get(version)
 
 
 def _remember(url: str, version: str) -> CachedFile:
@@ -263,96 +255,3 @@ def cached_file(url: str, version: str | None = None) -> CachedFile:
         return probe(url)
     file = _files.get(version)
     return file if file and file.folder == _folder(version) else _remember(url, version)
-
-
-@contextmanager
-def _held_back() -> Iterator[None]:
-    """Keep an exception for `for_gdal` to raise, because it cannot pass through GDAL's code."""
-    try:
-        yield
-    except BaseException as error:
-        _local.failure = _local.failure or error
-
-
-class _GdalReader(_Reader):
-    def read(self, size: int = -1) -> bytes:
-        if not _local.failure:
-            with _held_back():
-                return super().read(size)
-        return b""
-
-
-class _Files(FileContainer):
-    """The cached files as a file system, in which a path is a version and then the URL's path."""
-
-    def _find(self, path: str) -> CachedFile:
-        version, _, url_path = path.partition("/")
-        file = _files.get(version)
-        if file and url_path == file.url_path:
-            return file
-        is_tile = (
-            file and b"<VRTDataset" in file.piece(0) and not url_path.startswith(file.url_path)
-        )
-        if file and is_tile and not _local.failure:
-            with _held_back():
-                return file.sibling(url_path)
-        raise FileNotFoundError(path)
-
-    def open(self, path: str, mode: str = "r", **_: Any) -> io.RawIOBase:
-        return _GdalReader(self._find(path).version)
-
-    def size(self, path: str) -> int:
-        return self._find(path).size
-
-    def isfile(self, path: str) -> bool:
-        return bool(self._find(path))
-
-    def isdir(self, path: str) -> bool:
-        return False
-
-    def ls(self, path: str) -> list[str]:
-        return []
-
-    def mtime(self, path: str) -> int:
-        return 0
-
-    def rm(self, path: str) -> None:
-        raise PermissionError(path)
-
-
-@cache
-def _mount() -> tuple[str, contextvars.Context]:
-    """Register the file system with GDAL, and return its prefix and rasterio's state for it.
-
-    `rasterio.open(opener=...)` would register one for each dataset, which is not safe while other
-    threads read, and would leave no way to reach a raster inside a remote zip.
-    """
-    from rasterio._vsiopener import _OPEN_FILE_EXIT_STACKS, _opener_registration
-
-    state, stack = contextvars.Context(), ExitStack()
-    # This keeps open files alive, and must outlast the thread that opened them.
-    state.run(_OPEN_FILE_EXIT_STACKS.set, {})
-    path = state.run(stack.enter_context, _opener_registration("file", _Files()))
-    atexit.register(state.run, stack.close)
-    return path.removesuffix("file"), state
-
-
-def gdal_address(file: CachedFile) -> str:
-    """Return the path by which GDAL opens a cached file, inside a `for_gdal` block."""
-    return f"{_mount()[0]}{file.version}/{file.url_path}"
-
-
-@contextmanager
-def for_gdal() -> Iterator[None]:
-    """Let GDAL use cached files in this thread, and raise what went wrong in fetching them."""
-    with _mounting:
-        state = _mount()[1]
-    _local.failure = None
-    tokens = [variable.set(value) for variable, value in state.items()]
-    try:
-        yield
-    finally:
-        for token in tokens:
-            token.var.reset(token)
-        if _local.failure:
-            raise _local.failure from None

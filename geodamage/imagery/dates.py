@@ -173,9 +173,15 @@ def date_files(
         for folder, taken in zip(in_folder, own, strict=True)
         if folder and taken and (taken.last < folder.first or folder.last < taken.first)
     }
-    dates = []
-    for taken, folder, said in zip(own, in_folder, stated, strict=True):
-        believed = None if folder in disproved else folder
-        folder_is_exact = believed and believed.day and not (taken and taken.day)
-        dates.append(believed if folder_is_exact else taken or believed or said)
-    return dates
+    believed = [None if folder in disproved else folder for folder in in_folder]
+    return [_best(*dates) for dates in zip(own, named, believed, stated, strict=True)]
+
+
+def _best(*dates: Taken | None) -> Taken | None:
+    """Return the first exact day, with the time or flight that any gives, or else the first."""
+    known = [taken for taken in dates if taken]
+    exact = [taken for taken in known if taken.day]
+    if not exact:
+        return next(iter(known), None)
+    moments = (taken.moment for taken in exact if taken.day == exact[0].day and taken.moment)
+    return replace(exact[0], moment=next(moments, ""))

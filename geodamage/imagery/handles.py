@@ -19,8 +19,9 @@ from rasterio.vrt import WarpedVRT
 
 from .. import remote
 from ..remote import is_url
-from . import cached, places
-from .cached import ReadError
+from . import places
+from .cache_mount import for_gdal, gdal_address
+from .cached import ReadError, cached_file
 
 __all__ = ["close_datasets", "cloud_address", "dataset"]
 
@@ -92,13 +93,13 @@ def _options(path: str) -> dict[str, Any]:
 
 
 def _gdal_context(path: str) -> AbstractContextManager[None]:
-    return cached.for_gdal() if is_url(places.outermost(path)) else nullcontext()
+    return for_gdal() if is_url(places.outermost(path)) else nullcontext()
 
 
 def _open(key: _Key) -> Any:
     def address(holder: str) -> str:
         if is_url(holder):
-            return cached.gdal_address(cached.cached_file(holder, key.version.partition("+")[0]))
+            return gdal_address(cached_file(holder, key.version.partition("+")[0]))
         return cloud_address(holder) if places.is_cloud(holder) else holder
 
     options = {} if key.overviews else {"OVERVIEW_LEVEL": "NONE"}

@@ -108,8 +108,10 @@ def leave_out_non_pictures(files: Sequence[Found], says_grey: bool, required: bo
         for file, other, share in overlaps(on_ground, placed)
         if share > 0.2 and (named_as(file) != _THUMBNAIL or _is_reduced(file, other))
     }
+    has_crs = any(file.raster.grid.crs for file in placed)
     for file in suspects:
-        if file in covered or (plain and file.raster.is_photo):
+        lacks_crs = file.raster.grid.crs is None and has_crs
+        if file in covered or lacks_crs or (plain and file.raster.is_photo):
             reasons[file] = named_as(file)
     if any(not reasons[file] and not file.raster.is_photo for file in rasters):
         for file in rasters:

@@ -9,9 +9,10 @@ from itertools import zip_longest
 from pathlib import Path
 
 from ..errors import ImageryError
-from ..remote import display_name, is_url
+from ..remote import display_name, forget_outages, is_url
 from . import dates, folders, places
 from .area import Area
+from .band_files import stacked
 from .cached import cached_file
 from .facts import Facts
 from .handles import cloud_address
@@ -85,7 +86,7 @@ class SavedSource:
             source = _open_tiles(paths[0])
         else:
             files = [self._open_file(*pair) for pair in zip_longest(paths, self.cached_as or ())]
-            source = Source.of_bands(files, [None] * len(files)) if self.other_bands else files[0]
+            source = stacked(files, [None] * len(files)) if self.other_bands else files[0]
         source = source.with_bands(self.bands).with_first_bands()
         source = replace(source, facts=Facts(dates.from_text(self.date or "", "record")))
         return source.upright() if self.upright else source
@@ -105,6 +106,7 @@ def reopen_scene(saved: Sequence[SavedSource], folder: Path, for_display: bool =
 
     `for_display`, the parts of a URL that are not cached and cannot be fetched are left blank.
     """
+    forget_outages()
     sources = [replace(one.open(folder), gaps_allowed=for_display) for one in saved]
     return Scene(sources, ordered=True)
 

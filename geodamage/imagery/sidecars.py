@@ -17,7 +17,7 @@ from .found import Found
 
 __all__ = ["Sidecars", "folder_of"]
 
-_SUFFIXES = (".json", ".xml", ".imd", ".txt", ".met", ".prj", ".wkt")
+_SUFFIXES = (".json", ".xml", ".imd", ".txt", ".met", ".prj")
 _LIMIT_BYTES = 4_000_000
 _DATE_FIELDS = [
     re.compile(
@@ -32,7 +32,7 @@ _DATE_FIELDS = [
 _MAXAR_BAND = re.compile(r"(?:BEGIN_GROUP\s*=\s*|<)BAND_(C|B|G|Y|R|RE|N|N2)\b[\s>]")
 _DIMAP_BAND = re.compile(r"<(RED|GREEN|BLUE)_CHANNEL>\s*(\w+)")
 _JSON_BANDS = re.compile(r'"(?:eo:)?band(?:s|_names|_order)"\s*:\s*(\[[^\]]*\]|"[^"]*")')
-_AFFIXES = re.compile(r"^(img|dim)_|_r\d+c\d+|([-_.]?meta(data)?|[-_]srs|\.tiff?|\.jp2|\.jpg)$")
+_AFFIXES = re.compile(r"^(img|dim)_|_r\d+c\d+|([-_.]?meta(data)?|\.tiff?|\.jp2|\.jpg)$")
 
 
 def folder_of(path: str) -> str:
@@ -92,7 +92,7 @@ class _Said(NamedTuple):
 
 def _read(path: str) -> _Said:
     text = places.read_bytes(path, _LIMIT_BYTES).decode("utf-8-sig", "replace")
-    if path.lower().endswith((".prj", ".wkt")):
+    if path.lower().endswith(".prj"):
         return _Said(crs=_crs(text))
     return _Said(_date(text), _band_names(text))
 
@@ -120,6 +120,11 @@ class Sidecars:
             if path not in self._read:
                 self._read[path] = _read(path)
             said = self._read[path]
-            file.facts = replace(file.facts, taken=file.taken or said.taken)
             file.band_names = file.band_names or said.band_names
-            file.crs = file.crs or said.crs
+            is_its_own = _key(path) == _key(file.path)
+            if is_its_own:
+                file.crs = file.crs or said.crs
+            # A sidecar that several rasters share does not outrank the day in one's own name.
+            in_name = dates.from_text(file.parts[-1], "name")
+            if is_its_own or not (in_name and in_name.day):
+                file.facts = replace(file.facts, taken=file.taken or said.taken)

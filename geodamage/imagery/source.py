@@ -120,18 +120,6 @@ class Source:
             parts=tiles,
         )
 
-    @classmethod
-    def of_bands(cls, bands: Sequence[Source], names: Sequence[str | None]) -> Source:
-        """Return files of one band each, all on one grid, as one raster."""
-        joined = replace(
-            bands[0],
-            version=digest([band.version for band in bands]),
-            roles=("undefined",) * len(bands),
-            parts=tuple(file for band in bands for file in band.raster_files),
-            band_names=tuple(names),
-        )
-        return joined.with_bands(None)
-
     def with_bands(self, chosen: Sequence[int] | None) -> Source:
         """Return the raster with its colours chosen by `--bands`, or else by its bands' names."""
         colours = choose_colours(self.roles, self.band_names, self.is_8_bit, chosen)
