@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
-from .dates import Taken
+from .dates import Taken, from_text
 
-__all__ = ["Facts"]
+__all__ = ["Facts", "facts_of"]
 
 _CLOUDY_PERCENT = (10, 40)
 _STEEP_DEGREES = 30
@@ -43,3 +45,19 @@ class Facts:
             round(off_nadir / 5),
             -moment,
         )
+
+
+def _number(properties: Mapping[str, Any], *keys: str) -> float | None:
+    values = (properties.get(key) for key in keys)
+    return next((float(value) for value in values if value not in (None, "")), None)
+
+
+def facts_of(properties: Mapping[str, Any]) -> Facts:
+    """Return what a STAC item's properties say of its acquisition."""
+    moment = properties.get("datetime")
+    taken = from_text(str(moment or properties.get("start_datetime")), "catalog")
+    end = None if moment else from_text(str(properties.get("end_datetime")), "catalog")
+    if taken and end and end.last > taken.last:
+        taken = replace(taken, last=end.last, moment="")
+    clouds = _number(properties, "tile:clouds_percent", "eo:cloud_cover")
+    return Facts(taken, clouds, _number(properties, "view:off_nadir"))

@@ -27,7 +27,7 @@ _BY_NAME = {
     _MASK: "mask masks udm label labels",
 }
 _WORDS = {word: reason for reason, words in _BY_NAME.items() for word in words.split()}
-_FALSE_COLOUR = {"cir", "nir", "irg", "nrg", "infrared", "false", "falsecolor", "ms", "analytic"}
+_FALSE_COLOUR = {"cir", "nir", "ned", "irg", "nrg", "infrared", "false", "ms", "analytic"}
 _PRODUCT_WORDS = re.compile(
     r"(?<![a-z])(visual|rgb|rgbn|tci|pan|panchromatic|ms|mul|pms|psh|p|analytic|cir|nir)(?![a-z])"
 )

@@ -30,7 +30,7 @@ _DATE_FIELDS = [
     re.compile(r'"date"\s*:\s*"([^"]+)'),
 ]
 _MAXAR_BAND = re.compile(r"(?:BEGIN_GROUP\s*=\s*|<)BAND_(C|B|G|Y|R|RE|N|N2)\b[\s>]")
-_DIMAP_BAND = re.compile(r"<(RED|GREEN|BLUE)_CHANNEL>\s*(\w+)")
+_PLEIADES_ORDER = re.compile(r"<RED_CHANNEL>\s*B2\b")
 _JSON_BANDS = re.compile(r'"(?:eo:)?band(?:s|_names|_order)"\s*:\s*(\[[^\]]*\]|"[^"]*")')
 _AFFIXES = re.compile(r"^(img|dim)_|_r\d+c\d+|([-_.]?meta(data)?|\.tiff?|\.jp2|\.jpg)$")
 
@@ -64,9 +64,9 @@ def _date(text: str) -> dates.Taken | None:
 def _band_names(text: str) -> tuple[str | None, ...]:
     if maxar := _MAXAR_BAND.findall(text):
         return tuple(dict.fromkeys(maxar))
-    if channels := _DIMAP_BAND.findall(text):
-        # DIMAP stores the bands in the order in which they are shown.
-        return (*dict.fromkeys(colour.lower() for colour, _ in channels), "nir")
+    if _PLEIADES_ORDER.search(text):
+        # Pléiades and SPOT number their bands from blue, but store red first.
+        return ("red", "green", "blue", "nir")
     if listed := _JSON_BANDS.search(text):
         for key in ("common_name", '"name'):
             if names := re.findall(rf'{key}"\s*:\s*"([^"]*)', listed[1]):

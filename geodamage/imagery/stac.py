@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -22,13 +22,13 @@ from .. import remote
 from ..errors import ImageryError
 from ..progress import track
 from ..workers import in_threads
-from . import dates, places
+from . import places
 from .area import Area, from_bbox
-from .facts import Facts
+from .facts import facts_of
 from .found import Found, is_raster
 from .sidecars import folder_of
 
-__all__ = ["Catalogs", "facts_of"]
+__all__ = ["Catalogs"]
 
 MAX_SEARCH_ITEMS = 20_000
 _CONNECTIONS = 8
@@ -63,22 +63,6 @@ class _CachedIO(StacApiIO):
             url = Request("GET", href, params=parameters).prepare().url or href
             path = remote.download(url, ImageryError, headers)
         return path.read_text("utf-8-sig")
-
-
-def _number(properties: Mapping[str, Any], *keys: str) -> float | None:
-    values = (properties.get(key) for key in keys)
-    return next((float(value) for value in values if value not in (None, "")), None)
-
-
-def facts_of(properties: Mapping[str, Any]) -> Facts:
-    """Return what an item's properties say of its acquisition."""
-    moment = properties.get("datetime")
-    taken = dates.from_text(str(moment or properties.get("start_datetime")), "catalog")
-    end = None if moment else dates.from_text(str(properties.get("end_datetime")), "catalog")
-    if taken and end and end.last > taken.last:
-        taken = replace(taken, last=end.last, moment="")
-    clouds = _number(properties, "tile:clouds_percent", "eo:cloud_cover")
-    return Facts(taken, clouds, _number(properties, "view:off_nadir"))
 
 
 def _links(document: Document, *relations: str) -> list[Document]:

@@ -16,6 +16,7 @@ from ..errors import ImageryError
 from ..geodesy import WGS84, reproject
 from . import places
 from .area import Area
+from .facts import facts_of
 from .found import Found, is_raster
 
 __all__ = ["SUFFIXES", "listed"]
@@ -54,8 +55,6 @@ def _rows(lines: list[str]) -> Iterator[tuple[list[str], dict[str, str]]]:
 
 def listed(path: str, area: Area) -> list[Found]:
     """Return what a list names. A path in it counts from the list's own folder."""
-    from .stac import facts_of
-
     copy = str(remote.download(path, ImageryError)) if remote.is_url(path) else path
     lines = map(str.strip, places.read_bytes(copy).decode("utf-8-sig", "replace").splitlines())
     found = []
