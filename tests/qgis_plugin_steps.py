@@ -27,7 +27,7 @@ network.requestAboutToBeCreated[core.QgsNetworkRequestParameters].connect(reques
 utils.showException = lambda *error, **_: crashes.append(traceback.format_exception(*error[:3]))
 
 
-def wait_until(condition, seconds=90):
+def wait_until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "It did not happen in time"

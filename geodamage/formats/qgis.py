@@ -71,7 +71,7 @@ def _picture_style(scene: Scene, source: Source) -> Element | None:
         return None
     names = ("red", "green", "blue")
     bands = {f"{name}Band": str(band + 1) for name, band in zip(names, source.colours, strict=True)}
-    alpha = source.alpha + 1 if source.alpha is not None and source.survey().transparent else -1
+    alpha = source.alpha + 1 if source.alpha is not None and source.transparent else -1
     root, renderer = _pipe("multibandcolor", opacity="1", alphaBand=str(alpha), **bands)
     if not source.is_8_bit:
         stretch = scene.stretches[source.dtype]
