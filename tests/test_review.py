@@ -141,8 +141,8 @@ def test_chips_keep_the_sharpness_of_the_imagery(tmp_path):
         (item,) = Tab(server.url).next("teach")
         content = request(f"{server.url}chip/{item['key']}/post")[1]
     chip = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_GRAYSCALE)
-    # 32 m at 5 cm, and noise that no resampling has averaged away.
-    assert chip.shape[0] == pytest.approx(640, abs=2) and chip.std() > 20
+    # 40 m at 5 cm, and noise that no resampling has averaged away.
+    assert chip.shape[0] == pytest.approx(800, abs=2) and chip.std() > 20
 
 
 def test_verdicts_survive_a_crash_and_reruns_with_other_outlines_and_crs(

@@ -90,7 +90,7 @@ class Learning:
         rows = pd.Index(self.ids).get_indexer(latest.index)
         allowed = np.zeros((len(self.ids), len(self.classes)), bool)
         allowed[rows[rows >= 0]] = latest.to_numpy(str)[rows >= 0, None] == self.classes
-        from_layer = ~allowed.any(axis=1)
+        from_layer = np.asarray(~allowed.any(axis=1))
         if layer is not None:
             unjudged = layer.only(from_layer[layer.rows])
             allowed[unjudged.rows] = unjudged.allowed

@@ -155,7 +155,8 @@ class _Server(wsgi.Server):
 
         def prepare() -> None:
             try:
-                prepared.set_result(self.prepare())
+                self.prepare()
+                prepared.set_result(None)
             except Exception as error:
                 prepared.set_exception(error)
 

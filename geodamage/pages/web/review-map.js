@@ -15,7 +15,7 @@ export class MapView {
     this.element.hidden = false;
     [this.key, this.width, this.height] = session.status.map;
     this.bounds = L.latLngBounds([0, 0], toLatLng([this.width, this.height]));
-    this.map = L.map("ground", { crs: L.CRS.Simple, minZoom: -20, maxZoom: 4, preferCanvas: true, boxZoom: false, doubleClickZoom: false, keyboard: false, attributionControl: false, zoomAnimation: false, fadeAnimation: false });
+    this.map = L.map("ground", { crs: L.CRS.Simple, minZoom: -20, maxZoom: 4, zoomSnap: 0.25, preferCanvas: true, boxZoom: false, doubleClickZoom: false, keyboard: false, attributionControl: false, zoomAnimation: false, fadeAnimation: false });
     this.drawn = L.layerGroup().addTo(this.map);
     if (lastView?.key === this.key) this.map.setView(lastView.centre, lastView.zoom);
     else this.map.fitBounds(this.bounds);

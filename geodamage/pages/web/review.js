@@ -165,7 +165,7 @@ onkeydown = (event) => {
   if (withControl && !isUndo) return;
   // Some keyboards give digits only with Shift, so the place of the key counts.
   const key = isUndo ? "u" : (/^Digit(\d)$/.exec(event.code)?.[1] ?? event.key.toLowerCase());
-  const button = all("footer [data-key]").find((candidate) => candidate.dataset.key === key);
+  const button = all("#bar [data-key], footer [data-key]").find((candidate) => candidate.dataset.key === key);
   if (!button || button.hidden) return;
   event.preventDefault();
   if (!event.repeat) button.click();
