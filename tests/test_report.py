@@ -127,6 +127,17 @@ def test_numbered_districts_are_exported_by_their_numbers(made):
     assert set(pd.read_csv(table).district) == {"4", "1", "6", "(no district)"}
 
 
+def test_a_checked_sample_corrects_the_counts_on_any_scale(given, copy_of, visit):
+    result = geodamage.Assessment(copy_of(given))
+    table = result.buildings
+    VerdictLog(result).save(table.building_id.tolist(), table.grade.tolist(), sample=True)
+    page = visit(geodamage.report(result, scale="binary", export="none", pictures=0)[0])
+    destroyed = (table.grade == "destroyed").sum()
+    assert f"Damaged: destroyed\t{destroyed}\t" in page.inner_text("#corrected")
+    assert f"Damaged\n{(table.grade != 'no-damage').sum()}\n" in page.inner_text(".cards")
+    assert "random sample of 75" in page.inner_text("body")
+
+
 def test_with_parcels_homes_are_counted_by_address(visit):
     houses = gpd.read_file(OUTLINES).to_crs(UTM).query("grade == 'destroyed'")[:4]
     left, bottom, right, top = houses.geometry.iloc[2].bounds

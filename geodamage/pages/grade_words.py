@@ -56,14 +56,6 @@ _SCALES = {
 }
 
 
-def _other_meaning(name: str, flooded: list[str]) -> str:
-    if name in flooded:
-        return "Flood water reaches the building. Its depth cannot be seen from above."
-    if flooded:
-        return "No flood water can be seen at the building."
-    return f"The model took the building for: {title(name).lower()}."
-
-
 @dataclass(frozen=True)
 class Grade:
     """One column of a report's tables."""
@@ -75,8 +67,23 @@ class Grade:
     """The assessment's own classes that it holds. A coarser scale joins several."""
 
 
+def _other_class(name: str, colour: str, flooded: list[str]) -> Grade:
+    """Return the words for a class of a model that does not grade damage."""
+    label = title(name)
+    if name in flooded:
+        meaning = "Flood water reaches the building. Its depth cannot be seen from above."
+    elif flooded:
+        label = label if "flood" in name else f"{label}, not flooded"
+        meaning = "No flood water can be seen at the building."
+    else:
+        meaning = f"The model took the building for: {label.lower()}."
+    return Grade(label, colour, meaning, (name,))
+
+
 @dataclass(frozen=True)
 class Wording:
+    """The words that one report uses for the classes."""
+
     grades: list[Grade]
     scale: str | None
     """The scale's name in words, if the classes are damage grades."""
@@ -89,10 +96,7 @@ class Wording:
         legend = assessment.legend
         if assessment.task != "damage":
             flooded = assessment.record.models[assessment.task].flooded_classes or []
-            grades = [
-                Grade(title(name), colour, _other_meaning(name, flooded), (name,))
-                for name, colour in legend.items()
-            ]
+            grades = [_other_class(name, colour, flooded) for name, colour in legend.items()]
             return cls(grades, None, [name for name in legend if name in flooded], "flooded")
         scale = scale_named(scale or "joint")
         words, meanings = _SCALES[scale]

@@ -224,7 +224,7 @@ def render_report(assessment: StoredAssessment, request: Request) -> str:
             }
             for units in kinds
         ],
-        addresses=addresses,
+        has_parcels=addresses is not None,
         is_lower_bound=is_lower_bound(assessment),
         to_review=to_review(assessment),
         notes=[*reader_notes(assessment), *missing_imagery(assessment)],

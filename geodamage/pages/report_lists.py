@@ -78,7 +78,7 @@ def entries(
     """Return the chosen buildings or addresses, in the order of their streets."""
     rows = units.building_rows[chosen]
     table = assessment.buildings.iloc[rows].reset_index(drop=True)
-    if units.table is assessment.parcels:
+    if units.are_parcels:
         # One roof can cover a terrace of parcels, and each of those has its own address.
         for own, name in assessment.record.parcel_columns.items():
             if own in units.table:

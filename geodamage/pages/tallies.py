@@ -133,6 +133,10 @@ class Units:
         return cls("address", "addresses", parcels, labels, np.zeros(len(parcels)), places, main)
 
     @property
+    def are_parcels(self) -> bool:
+        return self.one == "address"
+
+    @property
     def without_structure(self) -> int:
         return int((self.table["status"] == _NO_STRUCTURE).sum())
 

@@ -233,6 +233,7 @@ def _page(assessment: StoredAssessment, cut: _Cut) -> MapPage:
         "title": heading,
         "view": frame.grid.outline_of(grid).bounds,
         "placed": grid.crs is not None,
+        "hasScale": assessment.record.has_scale,
         "metresPerPixel": frame.grid.gsd,
         "shapes": shapes_data(shapes, grid.crs, frame.grid),
         "notes": notes,

@@ -34,7 +34,7 @@ function addPanel(heading, ...children) {
 }
 
 map.attributionControl.setPrefix(false);
-L.control.scale().addTo(map);
+if (data.hasScale !== false) L.control.scale().addTo(map);
 map.on("popupopen", () => map.getContainer().classList.add("has-popup"));
 map.on("popupclose", () => map.getContainer().classList.remove("has-popup"));
 
@@ -129,7 +129,7 @@ function pictureLayer(layer, options) {
   return new Tiles("", { tileSize: TILE, minNativeZoom: lowest, maxNativeZoom: layer.zoom, maxZoom: 26, noWrap: true, bounds, ...options })
     .on("tileloadstart", ({ tile, coords }) => {
       const stencil = layer.stencils[nameOf(coords)];
-      if (stencil) tile.style.mask = tile.style.webkitMask = `url(${stencil}) 0 0 / 100% 100% no-repeat`;
+      if (stencil) tile.style.webkitMask = `url(${stencil}) 0 0 / 100% 100% no-repeat`;
     })
     .on("tileerror", () => {
       const folder = decodeURIComponent(layer.folder?.split("/")[0]);

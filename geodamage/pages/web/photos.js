@@ -10,7 +10,7 @@ for (const photo of placed) {
 }
 
 function entryOf(photo) {
-  const counts = photo.counts.filter(([, count]) => count).map(([name, count]) => `${name} ${formatCount(count)}`);
+  const counts = photo.counts.filter(([, count]) => count).map(([name, count]) => `${name}: ${formatCount(count)}`);
   const facts = [counts.join(", ") || "No buildings found", ...(photo.at ? [] : ["no GPS position"])];
   return el("li", {}, swatch(photo.colour), el("span", {}, linkTo(photo), el("small", {}, facts.join(" · ")), placed.length ? "" : pictureOf(photo)));
 }
