@@ -82,6 +82,7 @@ def test_intervals_resample_whole_places():
         "8,2\n1,9\n",
         ",dry,wet\ndry,8,2\nwet,1,9\n",
         ",wet,dry,\ndry,2,8,\nwet,9,1,\n",
+        "true,dry,wet,All\ndry,8,2,10\nwet,1,9,10\nAll,9,11,20\n",
         "dry;wet\r\n8;2\r\n1;9\r\n",
         "\ufeffdry,8,2\n\nwet,1,9\n",
     ],

@@ -21,6 +21,7 @@ __all__ = ["mask_against_mask", "saved_matrix"]
 
 _CELL = 1024
 _NONE = 255
+_TOTALS = ("total", "totals", "grand total", "all", "sum")
 
 
 def _xview2(tally: Tally) -> dict[str, float]:
@@ -98,13 +99,16 @@ def saved_matrix(path: Path, encoding: str | None) -> Section:
     except Exception:  # Each library has its own errors for a file that is something else.
         raise DatasetError(
             f"{path} is not a square matrix of whole counts; "
-            "save one with a row for each true class."
+            "save it with one row for each true class, and no title or thousands separators."
         ) from None
     classes = (
         [str(name).strip() for name in names]
         if len(names) == len(matrix)
         else [str(i) for i in range(len(matrix))]
     )
+    if classes[-1].lower() in _TOTALS and (matrix[-1] == matrix[:-1].sum(axis=0)).all():
+        classes = classes[:-1]
+        matrix = matrix[:-1, :-1]
     return Section(
         "matrix",
         classes,

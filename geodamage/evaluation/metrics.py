@@ -97,12 +97,14 @@ def summary(matrix: np.ndarray, background: bool = False) -> dict[str, float]:
 
 def auc(truth: np.ndarray, probabilities: np.ndarray) -> float:
     """Return the area under the ROC curve, averaged over the classes, each against the rest."""
-    from sklearn.metrics import roc_auc_score  # slow to import
+    from sklearn.metrics import roc_curve  # slow to import
 
     present = np.unique(truth)
     if len(present) < 2:
         return float("nan")
-    areas = [roc_auc_score(truth == index, probabilities[:, index]) for index in present]
+    # An interval needs hundreds of these, and roc_auc_score's checks take three times as long.
+    curves = (roc_curve(truth == index, probabilities[:, index]) for index in present)
+    areas = [np.trapezoid(true_rates, false_rates) for false_rates, true_rates, _ in curves]
     return float(np.mean(areas))
 
 
