@@ -11,6 +11,7 @@ from geodamage import GeodamageError, __version__
 
 from . import (
     adapt,
+    convert,
     crop,
     describe,
     evaluate,
@@ -41,6 +42,7 @@ def cli() -> None:
 
 for _module in (
     adapt,
+    convert,
     crop,
     describe,
     evaluate,

@@ -21,6 +21,7 @@ from .errors import (
 if TYPE_CHECKING:
     from .api.adapt import adapt
     from .api.assessment import Assessment
+    from .api.convert import convert
     from .api.crop import crop
     from .api.evaluate import evaluate
     from .api.explain import explain
@@ -45,6 +46,7 @@ __all__ = [
     "OptionError",
     "OutputError",
     "adapt",
+    "convert",
     "crop",
     "evaluate",
     "explain",
@@ -63,6 +65,7 @@ _HOMES = {
     "Assessment": "api.assessment",
     "load_model": "networks",
     "adapt": "api.adapt",
+    "convert": "api.convert",
     "crop": "api.crop",
     "evaluate": "api.evaluate",
     "explain": "api.explain",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..assessment.stored import StoredAssessment
 from ..assessment.summary import photos_summary, summary
+from ..pages.web_map import build_map
 
 if TYPE_CHECKING:
     import folium
@@ -17,7 +19,27 @@ __all__ = ["Assessment", "Photos"]
 
 
 class Assessment(StoredAssessment):
-    """The result of `geodamage.infer`. Open an earlier one with `Assessment(folder)`."""
+    """The folder that `infer` wrote, opened. Its files are read when they are first needed.
+
+    `buildings` is a GeoDataFrame with a row for each building, and `counts` has the number with
+    each grade. Both follow people's verdicts, and any edits that were made in a GIS. `parcels` has
+    a row for each parcel, `history` each date's grades, and `changes` what the last update changed.
+    Call `reload()` to see what has happened to the folder since you read them.
+
+    Args:
+        folder: The assessment's folder.
+
+    Raises:
+        OutputError: The folder holds no assessment, or one from a newer geodamage.
+
+    Example:
+        >>> suburb = geodamage.Assessment("suburb")
+        >>> sum(suburb.counts.values()) == len(suburb.buildings)
+        True
+    """
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        super().__init__(folder)
 
     @property
     def run(self) -> dict[str, Any]:
@@ -30,7 +52,6 @@ class Assessment(StoredAssessment):
 
     def map(self) -> folium.Map:
         """Return the web map, with all its imagery inside it."""
-        from ..pages.web_map import build_map  # folium is slow to import
 
         return build_map(self)
 

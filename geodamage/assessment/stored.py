@@ -67,6 +67,11 @@ class StoredAssessment:
             delattr(self, name)
         self.record = record
 
+    def load(self) -> None:
+        """Read the buildings and parcels now, so that later changes to the files do not show."""
+        self.buildings = self.buildings
+        self.parcels = self.parcels
+
     def stamp(self) -> str:
         """Return a text, read from disk, that changes whenever the folder is published again."""
         record = RunRecord.read(self.folder)

@@ -144,7 +144,8 @@ def _typed_verdicts(
     """Return the table with the model's own `damage` again, and the grades typed in, by row."""
     chances = table[list(CHANCE_COLUMNS)].to_numpy(float)
     graded = np.isfinite(chances).all(axis=1)
-    rows = table[graded | table["damage"].notna() | table["final_damage"].notna()]
+    rows = table[["building_id", "damage", "final_damage"]]
+    rows = rows[graded | rows["damage"].notna() | rows["final_damage"].notna()]
     chances, is_new = chances[rows.index], drawn[rows.index]
     damage = rows["damage"].astype("string")
     model = with_grades(rows[[]], chances)["damage"]

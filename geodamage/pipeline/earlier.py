@@ -22,7 +22,7 @@ from .upkeep import MAP_FILES, tidy_notes
 
 __all__ = ["Earlier"]
 
-_EDITED = ("buildings.gpkg", "parcels.gpkg")
+_EDITED = ("buildings.gpkg", "parcels.gpkg", "reviews.gpkg", "run.json")
 
 
 class Earlier:
@@ -32,6 +32,7 @@ class Earlier:
         """`inputs` are the files that the coming run reads."""
         self.folder = folder
         self.inputs = list(inputs)
+        self._opened: StoredAssessment | None = None
         self._claimed: list[str] = []
         self._seen: list[tuple[int, int] | None] = []
         if folder.is_dir():
@@ -62,21 +63,25 @@ class Earlier:
         """Refuse a run that may not, or cannot, write `names` here. Return all that it replaces."""
         names = self._claimed = [*names, *self.files]
         check_folder(self.folder, names, overwrite, self.inputs)
-        Reviews(self.folder / "reviews.gpkg", None, "").read()
         if self.has("buildings.gpkg"):
-            StoredAssessment(self.folder).sync()
+            self._opened = self._open()
+        else:
+            Reviews(self.folder / "reviews.gpkg", None, "").read()
         return names
+
+    def _open(self) -> StoredAssessment:
+        assessment = StoredAssessment(self.folder)
+        assessment.sync()
+        self._seen = self._versions()
+        assessment.load()
+        return assessment
 
     @cached_property
     def assessment(self) -> StoredAssessment | None:
         """The earlier assessment, with all that people did to it until this is first asked for."""
-        if not self.has("buildings.gpkg"):
-            return None
-        assessment = StoredAssessment(self.folder)
-        assessment.sync()
-        self._seen = self._versions()
-        assessment.buildings, assessment.parcels  # noqa: B018
-        return assessment
+        if self._opened and self._versions() != self._seen:
+            return self._open()
+        return self._opened
 
     def _versions(self) -> list[tuple[int, int] | None]:
         paths = (self.folder / name for name in _EDITED)

@@ -38,6 +38,8 @@ class Ground:
     extents: np.ndarray
     """Shapes, in the grid's pixels, beyond which all is nodata."""
     read: Callable[[Box], np.ndarray]
+    changed: shapely.Geometry | None = None
+    """If given, a shape in the grid's pixels beyond which the buildings are painted already."""
 
     @classmethod
     def of_mask(cls, mask: Mask) -> Ground:
@@ -95,11 +97,17 @@ class Ground:
             for ground, (cols, rows) in zip(grounds, steps, strict=True):
                 own = Box(box.col - int(cols), box.row - int(rows), box.width, box.height)
                 if not own.clipped(ground.grid.box).empty:
-                    values = np.where(values == NODATA, ground.read(own), values)
+                    np.copyto(values, ground.read(own), where=values == NODATA)
             return values
 
         extents = [grid.to_pixels(ground.grid.to_map(ground.extents), None) for ground in grounds]
-        return cls(grid, np.concatenate(extents), read)
+        changed = [
+            grid.outline_of(ground.grid)
+            if ground.changed is None
+            else grid.to_pixels(ground.grid.to_map(np.array([ground.changed])), None)[0]
+            for ground in grounds
+        ]
+        return cls(grid, np.concatenate(extents), read, shapely.union_all(changed))
 
 
 def _painted(ground: Ground, shapes: np.ndarray, values: np.ndarray) -> Callable[[Box], np.ndarray]:
@@ -107,7 +115,10 @@ def _painted(ground: Ground, shapes: np.ndarray, values: np.ndarray) -> Callable
     tree = shapely.STRtree(ground.grid.to_pixels(shapes, None))
 
     def read(cell: Box) -> np.ndarray:
-        bare = np.where(ground.read(cell) == NODATA, np.uint8(NODATA), np.uint8(0))
+        below = ground.read(cell)
+        if ground.changed is not None and not ground.changed.intersects(shapely.box(*cell.bounds)):
+            return below
+        bare = np.where(below == NODATA, np.uint8(NODATA), np.uint8(0))
         return paint(bare, cell, tree, values)
 
     return read

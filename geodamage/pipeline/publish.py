@@ -77,6 +77,8 @@ def publish(draft: Draft, earlier: Earlier, content: Content, workers: int) -> N
     write_masks(files, record, content.table, content.grounds, workers)
     gis_files.write_coverage(files, content.coverage, content.aoi)
 
+    content.ledger.write(files)
+    del content.ledger  # It holds a copy of every shape, and so will the writer of the layer.
     result = _write_buildings(files, earlier, content)
     write_layer(files / HISTORY_FILE, "history", content.history, use_arrow=True)
     _write_state(result, folder, content)
@@ -128,7 +130,6 @@ def _write_buildings(files: Path, earlier: Earlier, content: Content) -> StoredA
 
 def _write_state(result: StoredAssessment, folder: Path, content: Content) -> None:
     files = result.folder
-    content.ledger.write(files)
     if (features := content.features) is not None:
         features = Features(
             features.values, features.probabilities, features.model.seen_from(folder)

@@ -102,7 +102,10 @@ def add_imagery(
         content.aoi = area_of_interest(assessment)
         after, under = _take_files(content, assessment, inventory, after, before)
         _read_more_rows(content, assessment, after)
-        grounds = {task: Ground.stored(assessment, task) for task in record.masks}
+        grounds = {
+            task: replace(Ground.stored(assessment, task), changed=shapely.Polygon())
+            for task in record.masks
+        }
         settings = _settings(content, device)
         flights = Flights(content, models, settings, correction, grounds, assessment.imaged)
         oldest_first = sorted(after, key=lambda source: source.date or dt.date.max)
@@ -166,8 +169,8 @@ def _models(assessment: StoredAssessment) -> tuple[Models, adaptation.Correction
     """Return the folder's models. An adapted grader is its first self, and a correction."""
     record = assessment.record
     by_task = {task: load_used(assessment, used) for task, used in record.models.items()}
-    correction, features = None, assessment.features
-    if features and ADAPTATION_FILE in record.files:
+    correction = None
+    if ADAPTATION_FILE in record.files and (features := assessment.features):
         with suppress(ModelError):  # The adapted model's own file will do if the first is gone.
             first = load_used(assessment, features.model)
             if first.sha256 == features.model.sha256:
