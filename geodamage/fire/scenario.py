@@ -89,8 +89,9 @@ class Scenario:
     def _about_assumptions(self) -> list[str]:
         if isinstance(self.settings, Automaton):
             return [
-                f"This engine's fire never runs faster than {self.settings.fastest():,.0f} m "
-                "an hour along the grid, whatever the wind. The physical engine has no such limit."
+                "This scenario rests on the automaton, whose fire never runs faster than "
+                f"{self.settings.fastest():,.0f} m an hour along the grid, whatever the wind. "
+                "The physical engine has no such limit."
             ]
         moisture = self.settings.moisture
         lines = [
