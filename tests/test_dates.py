@@ -146,6 +146,18 @@ def test_different_pictures_of_unknown_order_are_refused(tmp_path, refused, old,
     assert shows(inventory.scene, POST) and shows(inventory.before, PRE)
 
 
+def test_an_event_date_settles_only_dates_that_are_the_files_own(tmp_path):
+    for old, new in [
+        ("2024-09-20/b.tif", "2024-09-20/a.tif"),
+        ("20240920_pre.tif", "20240920.tif"),
+    ]:
+        files = [save(tmp_path / old, PRE), save(tmp_path / new, POST)]
+        with pytest.raises(geodamage.ImageryError, match="which is later"):
+            sort(files, event_date=EVENT)
+    strips = [save(tmp_path / "1_20240920.tif", PRE), save(tmp_path / "2_20240920.tif", POST)]
+    assert len(sort(strips, event_date=EVENT).scene.sources) == 2
+
+
 def test_one_burnt_street_is_a_difference(tmp_path):
     changed = PRE.copy()
     changed[:, 280:380, 400:560] = POST[:, 280:380, 400:560] // 2

@@ -295,7 +295,7 @@ def test_a_dry_run_describes_the_job_and_writes_nothing(tmp_path, run):
         "before",
         *["left-out"] * 4,
     ]
-    assert "0.14 km2" in text and "To download: nothing" in text and "Expected time" in text
+    assert "0.144 km2" in text and "To download: nothing" in text and "Expected time" in text
 
 
 def drone_photo(path, data, pitch=-90, zoom=1, orientation=1):

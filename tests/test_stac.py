@@ -172,6 +172,14 @@ def test_an_index_table_is_filtered_by_area(server, tmp_path):
     assert shows(inventory.scene, POST) and rasters_asked(server) == {"0.tif"}
 
 
+def test_an_index_saved_by_a_spreadsheet_keeps_its_facts(server, tmp_path):
+    save(server.folder / "0.tif", POST)
+    row = f'2024-09-16 02:30:00+05:30;"two\nlines";27,5 deg;{server.url}/0.tif'
+    (tmp_path / "index.csv").write_text(f"Flights\nDatetime;Note;View off nadir;Visual\n{row}")
+    facts = sort("index.csv").scene.sources[0].facts
+    assert (str(facts.taken), facts.off_nadir) == ("2024-09-15", 27.5)
+
+
 def test_json_that_is_not_stac_is_refused_in_those_words(tmp_path, refused):
     for document in ({"flight": 2}, {"type": "Feature"}, [1], {"features": [{"type": "Feature"}]}):
         assert "STAC" in refused("infer", write_json(tmp_path / "a.json", document))

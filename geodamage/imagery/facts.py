@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import datetime as dt
+import re
+from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,17 +51,29 @@ class Facts:
         )
 
 
-def _number(properties: Mapping[str, Any], *keys: str) -> float | None:
-    values = (properties.get(key) for key in keys)
-    return next((float(value) for value in values if value not in (None, "")), None)
+def _number(text: str) -> float | None:
+    found = re.match(r"\d+([.,]\d+)?", text)
+    return float(found[0].replace(",", ".")) if found else None
+
+
+def _taken(text: str) -> Taken | None:
+    """Read a time as UTC, so that items which state different zones keep their order."""
+    with suppress(ValueError):
+        moment = dt.datetime.fromisoformat(text)
+        if moment.tzinfo:
+            text = moment.astimezone(dt.UTC).isoformat()
+    return from_text(text, "catalog")
 
 
 def facts_of(properties: Mapping[str, Any]) -> Facts:
-    """Return what a STAC item's properties say of its acquisition."""
-    moment = properties.get("datetime")
-    taken = from_text(str(moment or properties.get("start_datetime")), "catalog")
-    end = None if moment else from_text(str(properties.get("end_datetime")), "catalog")
+    """Return what a STAC item's properties, or a row of an index table, say of an acquisition."""
+    said = defaultdict(str)
+    for key, value in properties.items():
+        if value is not None:
+            said[re.sub("[^a-z]", "", key.lower())] = str(value)
+    taken = _taken(said["datetime"] or said["startdatetime"])
+    end = None if said["datetime"] else _taken(said["enddatetime"])
     if taken and end and end.last > taken.last:
         taken = replace(taken, last=end.last, moment="")
-    clouds = _number(properties, "tile:clouds_percent", "eo:cloud_cover")
-    return Facts(taken, clouds, _number(properties, "view:off_nadir"))
+    clouds = _number(said["tilecloudspercent"] or said["eocloudcover"])
+    return Facts(taken, clouds, _number(said["viewoffnadir"]))

@@ -333,7 +333,6 @@ class Survey:
     """Facts from a reduced picture of a whole file."""
 
     collar: np.ndarray
-    transparent: bool
     samples: np.ndarray
 
 
@@ -357,10 +356,9 @@ def _survey(source: Source) -> Survey:
     step = math.ceil(max(grid.width, grid.height) / _SURVEY_SIDE)
     shape = (math.ceil(grid.height / step), math.ceil(grid.width / step))
     data, valid = source.read_tagged(grid.box, shape)
-    transparent = source.transparent
-    if transparent:
+    if source.transparent:
         valid &= data[source.alpha] > 0
     colour = source.colour(data)
     fill = radiometry.collar(colour, grid.gsd * step)
     samples = colour[:, valid & ~fill]
-    return Survey(fill, transparent, samples[:, :: samples.shape[1] // 200_000 + 1].copy())
+    return Survey(fill, samples[:, :: samples.shape[1] // 200_000 + 1].copy())

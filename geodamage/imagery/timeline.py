@@ -22,6 +22,7 @@ _EDGE_SHARE = 0.2
 _SLIVER_SHARE = 0.02
 _PAIRS_OF_A_KIND = 6
 _MOST_PAIRS = 120
+_EARLIER_WORDS = {"pre", "before", "old"}
 _MAXAR_ACQUISITION = re.compile(r"10[0-9A-F]{14}")
 
 
@@ -132,7 +133,10 @@ def _is_order_open(first: Found, second: Found) -> bool:
         return True
     if mine.precedes(theirs) or theirs.precedes(mine):
         return False
-    if first.facts.settled and second.facts.settled:
+    if first.words & _EARLIER_WORDS != second.words & _EARLIER_WORDS:
+        return True
+    # A folder that both share may be named for the day of the download.
+    if first.facts.settled and second.facts.settled and FOLDER not in (mine.origin, theirs.origin):
         return False
     # The strips of one flight or satellite pass overlap widely, each from its own angle.
     is_one_flight = mine.moment and mine.moment == theirs.moment

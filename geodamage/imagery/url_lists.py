@@ -35,22 +35,18 @@ def _footprint(row: dict[str, str]) -> shapely.Geometry | None:
 
 def _rows(lines: list[str]) -> Iterator[tuple[list[str], dict[str, str]]]:
     """Yield the cells of each line and, below a header that has `datetime`, their names."""
-    header: list[str] = []
-    separator = ","
-    for line in lines:
-        if not header and re.search(r"(^|[\t,;])\W?datetime\b", line, re.IGNORECASE):
-            separator = max("\t,;", key=line.count)
-            header = [
-                name.strip().lower() for name in next(csv.reader([line], delimiter=separator))
-            ]
-        elif header:
-            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
-            yield cells, dict(zip(header, cells, strict=False))
-        else:
-            # A signed address may hold commas of its own.
-            is_one_signed = re.fullmatch(r"\w+://[^\s,;]*\?\S*[^\s,;]", line)
-            cells = [line] if is_one_signed else re.split(r"[\t,;]", line)
-            yield [cell.strip("\"' ") for cell in cells], {}
+    for number, line in enumerate(lines):
+        if re.search(r"(^|[\t,;|])\W?datetime\b", line, re.IGNORECASE):
+            header, *rows = csv.reader(lines[number:], delimiter=max("\t,;|", key=line.count))
+            names = [name.strip().lower() for name in header]
+            for row in rows:
+                cells = [cell.strip() for cell in row]
+                yield cells, dict(zip(names, cells, strict=False))
+            return
+        # A signed address may hold commas of its own.
+        is_one_signed = re.fullmatch(r"\w+://[^\s,;]*\?\S*[^\s,;]", line)
+        cells = [line] if is_one_signed else re.split(r"[\t,;]", line)
+        yield [cell.strip("\"' ") for cell in cells], {}
 
 
 def listed(path: str, area: Area) -> list[Found]:
@@ -66,8 +62,7 @@ def listed(path: str, area: Area) -> list[Found]:
                 file = Found(os.path.join(os.path.dirname(path), cell))
             else:
                 continue
-            with suppress(ValueError):
-                file.facts = facts_of(row)
+            file.facts = facts_of(row)
             if not area.meets(file.footprint):
                 file.leave_out("it lies outside --aoi")
             found.append(file)

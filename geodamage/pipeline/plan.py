@@ -46,7 +46,7 @@ class Plan:
 
     def summary(self) -> str:
         """Return the plan as `geodamage infer --dry-run` prints it."""
-        area = "unknown" if self.area_km2 is None else f"{self.area_km2:,.2f} km2"
+        area = "unknown" if self.area_km2 is None else f"{self.area_km2:,.3f} km2"
         if self.download_bytes is None:
             download = "unknown, because cloud storage does not state it"
         elif self.download_bytes:
