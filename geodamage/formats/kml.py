@@ -57,7 +57,9 @@ def _geometries(shapes: np.ndarray) -> pa.Array:
     counts = np.bincount(owners, minlength=len(shapes))
     found = pc.if_else(counts > 1, joined("<MultiGeometry>", found, "</MultiGeometry>"), found)
     is_point = (counts == 0) & ~shapely.is_missing(shapes)
-    points = _coordinates(shapely.point_on_surface(np.where(is_point, shapes, None)))
+    spots = shapes.copy()
+    spots[~is_point] = None
+    points = _coordinates(shapely.point_on_surface(spots))
     return pc.if_else(is_point, joined("<Point>", points, "</Point>"), found)
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = ["MapPage", "asset", "file_name", "offline_map", "render"]
 
-_MAP_OPTIONS = {"maxZoom": 26, "zoomSnap": 0.25, "fadeAnimation": False}
+_MAP_OPTIONS: dict[str, Any] = {"maxZoom": 26, "zoomSnap": 0.25, "fadeAnimation": False}
 _MAP_PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -115,18 +115,19 @@ class MapPage:
         head = self._head()
         program = self._program(page.get_name())
 
-        class Program(folium.MacroElement):
-            def render(self, **_: Any) -> None:
-                # Folium treats an element's text as a template, so the data goes in as a value.
-                for section, text in (
-                    (page.get_root().header, head),
-                    (page.get_root().script, program),
-                ):
-                    element = folium.Element("{{ this.text }}")
-                    element.text = text
-                    section.add_child(element, name="geodamage")
+        def verbatim(text: str) -> folium.Element:
+            # Folium treats an element's text as a template, so the data goes in as a value.
+            element: Any = folium.Element("{{ this.text }}")
+            element.text = text
+            return element
 
-        return page.add_child(Program())
+        class Program(folium.MacroElement):
+            def render(self: Any, **_: Any) -> Any:
+                self.get_root().header.add_child(verbatim(head), name="geodamage")
+                self.get_root().script.add_child(verbatim(program), name="geodamage")
+
+        page.add_child(Program())
+        return page
 
 
 def offline_map(heading: str, scripts: Sequence[str], data: dict[str, Any]) -> MapPage:

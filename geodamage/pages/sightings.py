@@ -67,7 +67,7 @@ def before_and_after(
     def cut(scene: Scene | None, shape: shapely.Geometry | None, step: np.ndarray) -> bytes | None:
         if scene is None or shape is None:
             return None
-        corners = np.reshape(grid.to_pixels(shape, None).bounds, (2, 2))
+        corners = shapely.bounds(grid.to_pixels(shape, None)).reshape(2, 2)
         metres = max(1.5 * np.max(np.ptp(corners, axis=0) * grid.pixel_size), _PICTURE_METRES)
         on_outline = close_up(grid, corners.mean(axis=0), metres, _PICTURE_PIXELS)
         on_building = close_up(grid, corners.mean(axis=0) + step, metres, _PICTURE_PIXELS)

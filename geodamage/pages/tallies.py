@@ -44,10 +44,10 @@ class Districts:
             )
         attributes = pd.DataFrame(layer.drop(columns=layer.active_geometry_name))
         field = field or district_name_column(attributes)
-        given = as_words(attributes[field]) if field else [None] * len(layer)
+        given = as_words(attributes[field]).fillna("") if field else [""] * len(layer)
         parts: dict[str, list[shapely.Geometry]] = {}
         for row, (text, shape) in enumerate(zip(given, shapes, strict=True), 1):
-            parts.setdefault(f"Unnamed (row {row})" if pd.isna(text) else text, []).append(shape)
+            parts.setdefault(text or f"Unnamed (row {row})", []).append(shape)
         return cls(list(parts), np.array([shapely.union_all(some) for some in parts.values()]))
 
     def holding(self, shapes: np.ndarray) -> pd.Categorical:

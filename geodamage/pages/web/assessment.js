@@ -18,7 +18,7 @@ function swipeToggle() {
     const size = map.getSize(), corner = map.containerPointToLayerPoint([0, 0]);
     const between = (from, to) => `rect(${corner.y}px,${corner.x + to}px,${corner.y + size.y}px,${corner.x + from}px)`;
     share = Math.max(0, Math.min(1, share));
-    line.style.left = `${share * 100}%`;
+    Object.assign(line.style, { left: `${corner.x + size.x * share}px`, top: `${corner.y}px`, height: `${size.y}px` });
     beforePane.style.clip = between(0, size.x * share);
     afterPane.style.clip = line.isConnected ? between(size.x * share, size.x) : "";
   }
@@ -34,7 +34,7 @@ function swipeToggle() {
     clip();
   };
   L.DomEvent.disableClickPropagation(handle);
-  before.on("add", () => { map.getContainer().append(line); clip(); });
+  before.on("add", () => { map.getPane("markerPane").append(line); clip(); });
   before.on("remove", () => { line.remove(); clip(); });
   map.on("move resize zoomend viewreset", clip);
   return layerToggle(before, true, "Before/after swipe");
