@@ -1,6 +1,7 @@
 """Each timed job, run in a process of its own by geodamage's Python or the peers'.
 
-A job imports and prepares, then returns the function that is timed.
+A job imports and prepares, then returns the function that is timed. The process prints `FIGURES`
+as its last line: the seconds that this took, and any more that the job measures `AFTERWARDS`.
 """
 
 from __future__ import annotations
@@ -15,7 +16,10 @@ import numpy as np
 import rasterio
 
 Timed = Callable[[], object]
-FIRE_SIDE, FIRE_STEPS = 800, 200
+FIGURES: dict[str, float] = {}
+AFTERWARDS: list[Timed] = []
+FIRE_SIDE = 800
+FIRE_STEPS = 200
 
 
 def network(name: str, classes: int = 5):
@@ -62,7 +66,8 @@ def segment_geo_inference(raster: str, output: str) -> Timed:
         def forward(self, image):
             return self.network(image.float() / 255).softmax(1)
 
-    folder, device = Path(output).parent, "gpu" if torch.cuda.is_available() else "cpu"
+    folder = Path(output).parent
+    device = "gpu" if torch.cuda.is_available() else "cpu"
     torch.jit.trace(Scaled().eval(), torch.zeros(1, 3, 512, 512), check_trace=False).save(
         folder / "unet.pt"
     )
@@ -95,31 +100,17 @@ def segment_fp32(raster: str, output: str) -> Timed:
     )
 
 
-def bare_network(raster: str, tiles: int, device: str = "auto") -> Timed:
-    """The runtime that `segment` picks, fed tiles from memory."""
+def bare_network(raster: str, tiles: int) -> Timed:
+    """The runtime that `segment` picks on a CPU, fed tiles from memory."""
     from geodamage.networks.foreign import foreign_runtime
     from geodamage.workers import in_threads, worker_count
 
     with rasterio.open(raster) as source:
         strip = source.read(window=((0, 512), (0, 4096))).transpose(1, 2, 0)
     samples = np.stack(np.split(strip, 8, axis=1))
-    run = foreign_runtime(network("unet"), [0] * 3, [1] * 3, device, 10**6, samples)
-    batch = np.resize(samples, (max(min(run.batch_pixels // 512**2, 16), 1), 512, 512, 3))
-    run(batch)
-    return lambda: sum(
-        in_threads(lambda _: len(run(batch)), range(tiles // len(batch)), worker_count(None))
-    )
-
-
-def decode(raster: str) -> Timed:
-    from geodamage.imagery import open_scene
-    from geodamage.workers import in_threads, worker_count
-
-    scene = open_scene(raster)
-    view = scene.on(scene.grid)
-    return lambda: sum(
-        in_threads(lambda box: view.read(box).box.width, view.blocks(1024), worker_count(None))
-    )
+    workers = worker_count(None)
+    run, _ = foreign_runtime(network("unet"), [0] * 3, [1] * 3, "cpu", workers, tiles, samples[:2])
+    return lambda: sum(in_threads(lambda _: len(run(samples[:1])), range(tiles), workers))
 
 
 def call(function: str, *arguments: object) -> Timed:
@@ -127,7 +118,32 @@ def call(function: str, *arguments: object) -> Timed:
     import geodamage
 
     run = getattr(geodamage, function)
-    return lambda: run(*arguments[:-1], overwrite=True, **arguments[-1])
+    return lambda: run(*arguments[:-1], **arguments[-1])
+
+
+def infer_and_its_networks(raster: str, output: str) -> Timed:
+    """A default `infer`. Afterwards its networks run alone, on batches of the same shapes."""
+    from geodamage import infer
+    from geodamage.networks.answers import made_up_pixels
+    from geodamage.networks.onnx_runtime import OnnxRuntime
+    from geodamage.workers import in_threads, worker_count
+
+    calls, run = [], OnnxRuntime.__call__
+
+    def noting(runtime: OnnxRuntime, batch: np.ndarray) -> np.ndarray:
+        calls.append((runtime, batch.shape))
+        return run(runtime, batch)
+
+    def replay() -> None:
+        batches = {shape: made_up_pixels(shape) for shape in {shape for _, shape in calls}}
+        started = time.perf_counter()
+        for _ in in_threads(lambda c: run(c[0], batches[c[1]]), calls, worker_count(None)):
+            pass
+        FIGURES["networks"] = time.perf_counter() - started
+
+    OnnxRuntime.__call__ = noting
+    AFTERWARDS.append(replay)
+    return lambda: infer(raster, output=output, overwrite=True, device="cpu")
 
 
 def infer_geoai(raster: str, output: str) -> Timed:
@@ -176,13 +192,12 @@ def shares(mask: str, layer: str, output: str) -> Timed:
     from geodamage.imagery import Source
     from geodamage.workers import in_threads, worker_count
 
-    frame, source = gpd.read_file(layer), Source.open(mask).as_classes()
+    frame = gpd.read_file(layer)
+    source = Source.open(mask).as_classes()
 
     def run() -> None:
-        shapes, found = (
-            source.grid.to_pixels(frame.geometry.to_numpy(), None),
-            np.zeros((len(frame), 3)),
-        )
+        shapes = source.grid.to_pixels(frame.geometry.to_numpy(), None)
+        found = np.zeros((len(frame), 3))
 
         def tally(rows: np.ndarray) -> None:
             found[rows] = class_shares(
@@ -290,10 +305,8 @@ def fire_pytorchfire(output: str) -> Timed:
     import torch
     from pytorchfire import WildfireModel
 
-    zeros, start = (
-        torch.zeros(FIRE_SIDE, FIRE_SIDE),
-        torch.zeros(FIRE_SIDE, FIRE_SIDE, dtype=torch.bool),
-    )
+    zeros = torch.zeros(FIRE_SIDE, FIRE_SIDE)
+    start = torch.zeros(FIRE_SIDE, FIRE_SIDE, dtype=torch.bool)
     start[399:402, 399:402] = True
     constants = {"a": 0.078, "p_h": 0.58, "c_1": 0.045, "c_2": 0.131, "p_continue": 0.0}
     model = WildfireModel(
@@ -315,4 +328,7 @@ if __name__ == "__main__":
     timed = globals()[name](*arguments)
     started = time.perf_counter()
     timed()
-    print(f"\n{time.perf_counter() - started}")
+    FIGURES["seconds"] = time.perf_counter() - started
+    for step in AFTERWARDS:
+        step()
+    print(f"\n{json.dumps(FIGURES)}")

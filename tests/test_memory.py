@@ -32,16 +32,16 @@ def stripes(path, side):
 
 
 def test_memory_does_not_grow_with_the_raster(tmp_path):
-    # Both rasters outgrow this cache, as large ones do the default. The second setting makes
-    # glibc hand freed memory back at once, where it would keep a random 50 MB or so.
-    environment = {**os.environ, "GDAL_CACHEMAX": "16", "MALLOC_MMAP_THRESHOLD_": "1000000"}
+    # Both rasters outgrow this cache, as large ones do the default. The second setting stops
+    # glibc from keeping a random 50 MB or so of freed memory for each thread.
+    environment = {**os.environ, "GDAL_CACHEMAX": "16", "MALLOC_ARENA_MAX": "1"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     peaks = []
     with (
         psutil.Popen([sys.executable, "-c", JOB], env=environment, **pipes) as process,
         ThreadPoolExecutor(1) as pool,
     ):
-        for side in (4096, 8192):
+        for side in (4096, 12288):
             print(stripes(tmp_path / f"{side}.tif", side), file=process.stdin, flush=True)
             finished = pool.submit(process.stdout.readline)
             sizes = []
@@ -49,4 +49,4 @@ def test_memory_does_not_grow_with_the_raster(tmp_path):
                 sizes.append(process.memory_info().rss)
             assert finished.result() == "\n"
             peaks.append(max(sizes))
-    assert peaks[1] - peaks[0] < 0.3 * (8192**2 - 4096**2)
+    assert peaks[1] - peaks[0] < 0.3 * (12288**2 - 4096**2), "a whole mask takes a byte a pixel"

@@ -171,7 +171,7 @@ class TorchRuntime:
     ) -> None:
         self._device = devices[0]
         self._traits = traits_of(self._device)
-        self._precision = torch.float32
+        self.precision = torch.float32
         by_core = workers is not None and not self._traits.is_accelerator
         if workers is not None and by_core:
             devices = [self._device] * workers
@@ -184,7 +184,7 @@ class TorchRuntime:
 
     @property
     def name(self) -> str:
-        return f"torch {self._device.type} {str(self._precision).removeprefix('torch.')}"
+        return f"torch {self._device.type} {str(self.precision).removeprefix('torch.')}"
 
     def try_half(self, samples: np.ndarray, expected: np.ndarray) -> bool:
         """Use the device's faster precision from now on, if it keeps the float32 answers."""
@@ -193,10 +193,10 @@ class TorchRuntime:
             return False
         try:
             if keeps_answers(self.one_by_one(samples, half), expected):
-                self._precision = half
+                self.precision = half
         except (RuntimeError, TypeError) as error:  # Some layers have no such form.
             log.debug("The network cannot run in %s: %s", half, error)
-        return self._precision == half
+        return self.precision == half
 
     def one_by_one(self, samples: np.ndarray, precision: torch.dtype = torch.float32) -> np.ndarray:
         """Run samples one at a time, on all devices at once, and keep any NaN that they give."""
@@ -211,7 +211,7 @@ class TorchRuntime:
         if not self._traits.is_accelerator:
             # Padding takes time on a CPU, so the batch is cut into even parts.
             size = math.ceil(len(batch) / math.ceil(len(batch) / size))
-        kind = BatchKind(batch.shape[1:], size, self._precision)
+        kind = BatchKind(batch.shape[1:], size, self.precision)
         return self._ask(partial(ChipsRequest, batch), [kind] * len(batch))[0]
 
     def batch_size(self, height: int, width: int) -> int:
@@ -226,7 +226,7 @@ class TorchRuntime:
         for tile in work.tiles:
             # Tiles that the raster's edge cuts short are few, so they go in smaller batches.
             size = full if tile.shape == (plan.tile, plan.tile) else max(full // 4, 1)
-            kinds.append(BatchKind((*tile.shape, 3), size, self._precision, plan.tta))
+            kinds.append(BatchKind((*tile.shape, 3), size, self.precision, plan.tta))
         return self._ask(partial(BlockRequest, work), kinds)
 
     def _ask(
