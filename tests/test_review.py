@@ -8,7 +8,7 @@ import geopandas as gpd
 import numpy as np
 import pytest
 import shapely
-from helpers import AFTER, BEFORE, OUTLINES, POINTS, at, layer, noise, save, stored, warped
+from helpers import AFTER, BEFORE, OUTLINES, POINTS, at, layer, noise, read, save, stored, warped
 from reviewing import Tab, request, serving
 
 import geodamage
@@ -176,3 +176,35 @@ def test_verdicts_from_a_gis_reach_an_open_page(given, copy_of):
     count, (item,) = json.loads(content)
     assert (status, count, item["building_id"]) == (200, 1, 2)
     assert item["opinions"][0]["verdict"] == "major-damage"
+
+
+@pytest.mark.parametrize("kind", ["degrees and points", "rotated", "no georeferencing", "empty"])
+def test_every_view_works_on_any_assessment(tmp_path, kind):
+    corner = read(AFTER)[:, :300, :300]
+    small = save(tmp_path / "small.tif", corner)
+    image, options = {
+        "degrees and points": (warped(small, tmp_path / "a.tif", 4326), {"buildings": POINTS}),
+        "rotated": (warped(small, tmp_path / "b.tif", degrees=30), {"buildings": OUTLINES}),
+        "no georeferencing": (
+            save(tmp_path / "c.png", corner, None, None, driver="PNG"),
+            {"gsd": 0.5},
+        ),
+        "empty": (save(tmp_path / "d.tif", corner // 64 + 100), {}),
+    }[kind]
+    result = geodamage.infer(image, output="out", map=False, **options)
+    with serving("out") as server:
+        tab = Tab(server.url)
+        status = tab.ask("status")
+        assert status["total"] == result.buildings.status.isin(["assessed", "obscured"]).sum()
+        assert tab.ask("progress")["text"] and tab.ask("earlier", text="1") == [0, []]
+        key, width, height = status["map"]
+        assert len(tab.ask("map", bounds=[0, 0, width, height])) == status["total"]
+        assert request(f"{server.url}tile/{key}/post/-1/0/0")[0] == 200
+        for queue in ("teach", "flagged", "cells", "sample"):
+            for item in tab.next(queue):
+                assert request(f"{server.url}chip/{item['key']}/post")[0] == 200
+                assert np.mean(item["outline"][0], axis=0) == pytest.approx([500, 500], abs=150)
+        tab.sample(100, "destroyed")
+        estimates = tab.ask("status")["estimates"]
+    if status["total"]:
+        assert estimates["destroyed"] == pytest.approx([status["total"]] * 3)

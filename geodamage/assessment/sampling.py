@@ -27,7 +27,6 @@ __all__ = ["CELL_M", "MIN_SAMPLE", "Correction", "Sample", "correction"]
 CELL_M = 80
 MIN_SAMPLE = 10
 _STRATA = "geodamage_strata"
-_LEAST_SHARE_INSIDE = 0.5
 
 
 @dataclass(frozen=True)
@@ -157,13 +156,15 @@ class Sample:
         cells = source.grid.to_map(shapely.box(*corners.T, *(corners + side).T))
         return np.asarray(cells[np.argsort(_lots(shapely.to_wkb(cells, hex=True)))])
 
-    def cells_done(self, checked: np.ndarray) -> np.ndarray:
-        """Tell which of the present `cells` were searched. Squares elsewhere do not count."""
-        done = np.zeros(len(self.cells), bool)
-        square, cell = shapely.STRtree(self.cells).query(checked, "intersects")
-        common = shapely.area(shapely.intersection(checked[square], self.cells[cell]))
-        done[cell[common > _LEAST_SHARE_INSIDE * shapely.area(self.cells[cell])]] = True
-        return done
+    def searched(self, checked: np.ndarray) -> dict[int, shapely.Polygon]:
+        """Return the `checked` squares that lie in the present area, by the cell that each is in.
+
+        A rerun on another area can shift the cells, so a square need not equal its cell.
+        """
+        if not len(checked):
+            return {}
+        square, cell = shapely.STRtree(self.cells).query(shapely.centroid(checked), "within")
+        return dict(zip(cell.tolist(), checked[square], strict=True))
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
         return np.asarray(shapely.point_on_surface(usable(self._table.geometry.to_numpy()[rows])))
@@ -187,7 +188,7 @@ class Sample:
         unsure = int((drawn["verdict"] == UNSURE).sum())
         if drawn.empty or len(drawn) < min(MIN_SAMPLE, len(strata)) or unsure == len(drawn):
             return None
-        cells = self.cells[self.cells_done(checked)] if len(checked) else checked
+        cells = list(self.searched(checked).values())
         has_cells = len(cells) > 0 and len(cells) >= min(MIN_SAMPLE, len(self.cells))
         if self.needs_cells and not has_cells:
             return None

@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from ..assessment.columns import our_columns
 from ..assessment.own_columns import OwnColumns
 from ..assessment.sampling import Sample
 from ..assessment.stored import StoredAssessment
 from ..errors import OptionError
+from ..layers.attributes import as_text
 from ..palette import GRADES, NOT_A_BUILDING
 from .review_columns import Column
 from .review_messages import Ask, Item, Mark, Opinion, Search, Window
@@ -115,8 +117,8 @@ class Work:
         return int(self.assessment.verdicts.history.index.to_numpy().max(initial=0))
 
     def _free_cells(self, taken: set[str]) -> np.ndarray:
-        done = self.sample.cells_done(self.checked.geometry.to_numpy())
-        return np.setdiff1d(np.flatnonzero(~done), _numbers(taken, "cell"))
+        done = self.sample.searched(self.checked.geometry.to_numpy())
+        return np.setdiff1d(np.arange(len(self.sample.cells)), [*done, *_numbers(taken, "cell")])
 
     def _sampled(self, free: np.ndarray, taken: set[str], count: int) -> list[Item]:
         """Return the sample's next buildings, with cells among them if outlines can be missing."""
@@ -162,11 +164,7 @@ class Work:
             chosen = opinions[opinions["building_id"].isin(column.disputed())]
         rows = pd.Index(self.views.ids).get_indexer(chosen["building_id"][::-1].unique())
         if text := search.text.strip():
-            values = pd.DataFrame(self.table.iloc[rows]).select_dtypes(exclude=["geometry", float])
-            values = values.assign(final_damage=column.verdicts()[rows]).astype("string").fillna("")
-            matches = values.apply(lambda v: v.str.contains(text, case=False, regex=False))
-            exact = (values == text).any(axis=1).to_numpy(bool)
-            rows = np.concatenate([rows[exact], rows[matches.any(axis=1).to_numpy(bool) & ~exact]])
+            rows = self._matching(rows, column.verdicts()[rows], text.lower())
         rows = rows[self.table.geometry.notna().to_numpy()[rows]]
         items = [self._building(row) for row in rows[search.start :][:_PAGE]]
         for item in items:
@@ -174,6 +172,16 @@ class Work:
             said = said[["reviewer", "verdict", "reviewed_at"]].to_numpy(object, na_value=None)
             item.opinions = [Opinion(*opinion) for opinion in said]
         return len(rows), items
+
+    def _matching(self, rows: np.ndarray, verdicts: np.ndarray, text: str) -> np.ndarray:
+        """Return the rows whose id, verdict or attributes hold a text, with whole values first."""
+        ours = [*our_columns(self.assessment.record), self.table.active_geometry_name]
+        theirs = self.table.iloc[rows].drop(columns=ours, errors="ignore")
+        values = [self.views.ids[rows], verdicts, *(as_text(theirs[name]) for name in theirs)]
+        texts = np.strings.lower(pd.DataFrame(values, dtype=object).fillna("").to_numpy(str))
+        whole = (texts == text).any(axis=0)
+        part = (np.strings.find(texts, text) >= 0).any(axis=0)
+        return np.concatenate([rows[whole], rows[part & ~whole]])
 
     def on_map(self, window: Window) -> list[Mark]:
         """Return the buildings in a part of the map. Too many become dots, which have no key."""

@@ -15,7 +15,7 @@ from ..assessment.learning import Learning, Trial
 from ..assessment.lessons import Lesson
 from ..assessment.stored import StoredAssessment
 from ..assessment.verdict_log import VerdictLog
-from ..errors import OptionError, require_choice
+from ..errors import GeodamageError, OptionError, OutputError, require_choice
 from ..palette import (
     GRADE_COLOURS,
     GRADES,
@@ -93,7 +93,11 @@ class Desk:
         with self._lock:
             if self._file_times() != self._opened_at:
                 self._opened_at = []
-                self._open()
+                try:
+                    self._open()
+                except GeodamageError as error:
+                    # It is no fault of the request, so the page keeps its verdict and tries again.
+                    raise OutputError(str(error)) from None
             return self._work
 
     @contextmanager
@@ -149,7 +153,7 @@ class Desk:
             reviewers=column.opinions()["reviewer"].value_counts().to_dict(),
             disputed=len(column.disputed()),
             sampled=graded["building_id"][graded["sample"]].nunique(),
-            cells=int(work.sample.cells_done(checked).sum()) if len(checked) else 0,
+            cells=len(work.sample.searched(checked)),
             needs_cells=work.sample.needs_cells,
             estimates={grade: astuple(found) for grade, found in estimates.items()},
             method=correction.method if correction else "",

@@ -78,7 +78,8 @@ class Views:
         self.ids = table["building_id"].to_numpy(np.int64)
         self._rows = {number: row for row, number in enumerate(self.ids.tolist())}
         self._sources = table["source"].to_numpy(object, na_value=None)
-        self._shapes = self.grid.to_pixels(usable(table.geometry.to_numpy()), None)
+        self._outlines = usable(table.geometry.to_numpy())
+        self._shapes = self.grid.to_pixels(self._outlines, None)
         self._shifts = assessment.shifts() * assessment.record.gsd_m / self.grid.gsd
         self._imagery = _digest(sorted(source.name for source in post.sources))
 
@@ -90,8 +91,8 @@ class Views:
     # Keys
 
     def key(self, row: int) -> str:
-        corners = shapely.get_coordinates(self.grid.to_map(self._shapes[row : row + 1]))
-        return f"building-{self.ids[row]}-{_digest(corners.round(7).tolist(), self._sources[row])}"
+        corners = shapely.get_coordinates(self._outlines[row]).tolist()
+        return f"building-{self.ids[row]}-{_digest(corners, self._sources[row])}"
 
     def cell_key(self, index: int) -> str:
         return f"cell-{index}-{_digest(self._sample.cells[index].wkt, self._imagery)}"
