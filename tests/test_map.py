@@ -279,16 +279,21 @@ def test_large_imagery_goes_into_tiles_beside_the_page(given, copy_of, visit, ru
 def test_tiles_are_used_again_only_while_their_imagery_is_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr(web_map, "_INLINE_TILES", 2)
     pixels = np.tile(read(AFTER), (1, 2, 2))[:, :1200, :1200]
-    geodamage.infer(save(tmp_path / "a.tif", pixels), buildings=OUTLINES, output="out")
-    geodamage.web_map("out")
-    whole = next((tmp_path / "out/map-tiles/post").glob("*.*.jpg"))
-    marked = whole.read_bytes() + b"kept"
-    whole.write_bytes(marked)
-    geodamage.web_map("out")
-    assert whole.read_bytes() == marked
-    save(tmp_path / "a.tif", pixels[::-1])
-    geodamage.web_map("out")
-    assert not whole.exists()
+    west = save(tmp_path / "2025-01-08.tif", pixels)
+    geodamage.infer(west, buildings=layer([(100, 100), (1100, 100), (1500, 100)]), output="out")
+    folder = tmp_path / "out/map-tiles/post"
+    for path in folder.glob("*.jpeg"):
+        path.write_bytes(path.read_bytes() + b"kept")
+    east = save(tmp_path / "2025-01-09.tif", pixels[:, :200, :400], at(1200, 0))
+    result = geodamage.update("out", east)
+    web_map.write_map(result, tmp_path / "fresh.html", 1, thrifty=True)
+    tiles = sorted(folder.glob("*.jpeg"))
+    assert 0 < sum(path.read_bytes().endswith(b"kept") for path in tiles) < len(tiles)
+    fresh = sorted((tmp_path / "fresh-tiles/post").glob("*.jpeg"))
+    assert [path.name for path in tiles] == [path.name for path in fresh]
+    for pair in zip(tiles, fresh, strict=True):
+        first, second = (np.asarray(Image.open(path), float) for path in pair)
+        assert np.abs(first - second).mean() < 2
 
 
 def test_100_000_buildings_are_drawn_without_a_node_each(tmp_path, visit):

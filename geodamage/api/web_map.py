@@ -56,7 +56,7 @@ def web_map(
     in_folder = page.parent.resolve() == result.folder.resolve()
     refresh(result, threads, remaking=names if in_folder else [])
     with draft_folder(page.parent, names, overwrite) as draft:
-        write_map(result, draft.files / page.name, threads, earlier=page)
+        write_map(result, draft.files / page.name, threads)
         written = [page.with_name(path.name) for path in draft.files.iterdir()]
         result.register(written, draft=draft.files)
     return page

@@ -8,12 +8,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 import shapely
 from affine import Affine
+from PIL import Image
 
 from ..box import Box
 from ..geodesy import parse_crs, period, reproject
@@ -76,130 +77,172 @@ class Frame:
 class Tile:
     name: str
     """`zoom_x_y`."""
-    ending: str
-    """The rest of the file's name, after a dot."""
+    fingerprint: str
+    """A word that changes whenever the tile's pixels might."""
+    kind: str
     data: bytes
     stencil: bytes | None = None
     """A PNG that is transparent where a JPEG has no imagery. It costs far less than WebP."""
 
+    @property
+    def ending(self) -> str:
+        return f"{self.fingerprint}.{self.kind}"
+
+    def save(self, folder: Path) -> None:
+        (folder / f"{self.name}.{self.ending}").write_bytes(self.data)
+        if self.stencil:
+            (folder / f"{self.name}.{self.fingerprint}.stencil").write_bytes(self.stencil)
+
+    @classmethod
+    def load(cls, jpeg_path: Path) -> Tile:
+        name, fingerprint, _ = jpeg_path.name.split(".")
+        path = jpeg_path.with_suffix(".stencil")
+        stencil = path.read_bytes() if path.exists() else None
+        return cls(name, fingerprint, "jpeg", jpeg_path.read_bytes(), stencil)
+
 
 @dataclass(frozen=True)
 class _Picture:
-    x: int
-    y: int
     rgb: np.ndarray
     shown: np.ndarray
 
+    @classmethod
+    def of(cls, tile: Tile) -> _Picture:
+        rgb = np.asarray(Image.open(io.BytesIO(tile.data)))
+        if tile.stencil:
+            return cls(rgb, np.asarray(Image.open(io.BytesIO(tile.stencil))))
+        return cls(rgb, np.ones((TILE, TILE), bool))
+
     def halved(self) -> _Picture:
         rgb = cv2.resize(self.rgb, (_HALF, _HALF), interpolation=cv2.INTER_AREA)
-        return _Picture(self.x, self.y, rgb, self.shown[::2, ::2])
+        return _Picture(rgb, self.shown[::2, ::2])
 
 
-def _stencil(shown: np.ndarray) -> bytes:
-    from PIL import Image
+class _Place(NamedTuple):
+    """A tile's place in the pyramid, whose finest level is 0."""
 
-    data = io.BytesIO()
-    Image.fromarray(shown).save(data, "PNG", transparency=0)
-    return data.getvalue()
+    level: int
+    x: int
+    y: int
 
-
-def _depth_first(x: int, y: int) -> int:
-    """Return a tile's rank in an order that keeps the children of each coarser tile together."""
-    # Reading binary digits in base 4 leaves a gap after each, for the digits of the other axis.
-    return int(f"{x:b}", 4) + 2 * int(f"{y:b}", 4)
+    @property
+    def parent(self) -> _Place:
+        return _Place(self.level + 1, self.x // 2, self.y // 2)
 
 
-@dataclass(frozen=True)
+def _digest(value: Any) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:10]
+
+
 class TileCutter:
-    """Cuts a view, which lies on a frame's grid, into the tiles of every zoom level."""
+    """Cuts a view, which lies on a frame's grid, into the tiles of every zoom level.
 
-    view: View
-    frame: Frame
-    is_mask: bool = False
-    only: shapely.STRtree | None = None
-    """Shapes in the frame's pixels. Tiles that are near none of them are left out."""
-    earlier: Path | None = None
-    """A folder of tiles from an earlier map. Those whose imagery is the same are used again."""
+    With `only`, shapes in the frame's pixels, tiles that are near none of them are left out.
+    Tiles in the folder `earlier` are used again where their imagery is the same.
+    """
+
+    def __init__(
+        self,
+        view: View,
+        frame: Frame,
+        is_mask: bool = False,
+        only: np.ndarray | None = None,
+        earlier: Path | None = None,
+    ) -> None:
+        self._view = view
+        self._frame = frame
+        self._is_mask = is_mask
+        cells = view.blocks(TILE)
+        if only is not None and cells:
+            areas = shapely.box(*np.array([cell.grown(_MARGIN).bounds for cell in cells]).T)
+            cells = [cells[index] for index in np.unique(shapely.STRtree(only).query(areas)[0])]
+        self._cells = {
+            _Place(0, frame.x + cell.col // TILE, frame.y + cell.row // TILE): cell
+            for cell in cells
+        }
+        self._fingerprints = {place: self._fingerprint(c) for place, c in self._cells.items()}
+        self._children: dict[_Place, list[_Place]] = {}
+        self._tops = list(self._cells)
+        longest = max(frame.grid.width, frame.grid.height, TILE)
+        for _ in range(min(math.ceil(math.log2(longest / TILE)) + 2, frame.zoom)):
+            self._add_level()
+        self._kept = self._found_in(earlier) if earlier else {}
+
+    def _found_in(self, folder: Path) -> dict[_Place, Path]:
+        paths = {
+            place: folder / f"{self._name(place)}.{fingerprint}.jpeg"
+            for place, fingerprint in self._fingerprints.items()
+        }
+        return {place: path for place, path in paths.items() if path.is_file()}
+
+    def _fingerprint(self, cell: Box) -> str:
+        scene = self._view.scene
+        sources = [scene.sources[i] for i in self._view.sources_at(shapely.box(*cell.bounds))]
+        files = [(source.version, source.grid, source.colours, source.nodata) for source in sources]
+        return _digest([files, [scene.stretches[s.dtype] for s in sources if not s.is_8_bit]])
+
+    def _add_level(self) -> None:
+        families: dict[_Place, list[_Place]] = {}
+        for place in sorted(self._tops):
+            families.setdefault(place.parent, []).append(place)
+        for parent, children in families.items():
+            self._fingerprints[parent] = _digest([(c, self._fingerprints[c]) for c in children])
+        self._children |= families
+        self._tops = list(families)
+
+    def _name(self, place: _Place) -> str:
+        return f"{self._frame.zoom + 1 - place.level}_{place.x}_{place.y}"
+
+    def _depth_first(self, places: list[_Place]) -> Iterator[_Place]:
+        """Yield places, each after all that lie under it."""
+        for place in places:
+            yield from self._depth_first(self._children.get(place, []))
+            yield place
 
     def tiles(self, workers: int) -> Iterator[Tile]:
         """Yield each tile that shows anything."""
-        cells = sorted(self._cells(), key=lambda cell: _depth_first(*self._position(cell)))
-        longest = max(self.frame.grid.width, self.frame.grid.height, TILE)
-        depth = min(math.ceil(math.log2(longest / TILE)) + 2, self.frame.zoom)
-        parents: dict[int, _Picture] = {}
+        order = list(self._depth_first(self._tops))
+        to_cut = [place for place in order if place.level == 0 and place not in self._kept]
+        quarters: dict[_Place, _Picture] = {}
+        leaves = in_threads(self._cut, to_cut, workers)
+        for place in order:
+            children = {c: quarters.pop(c) for c in self._children.get(place, []) if c in quarters}
+            if place in self._kept:
+                tile = Tile.load(self._kept[place])
+                if place.parent not in self._kept:
+                    quarters[place] = _Picture.of(tile).halved()
+                yield tile
+            elif made := next(leaves) if place.level == 0 else self._join(place, children):
+                tile, quarters[place] = made
+                yield tile
 
-        def finish(level: int) -> Iterator[Tile]:
-            picture = parents.pop(level)
-            yield self._encode(picture, level)
-            yield from lift(level + 1, picture.halved())
+    def _cut(self, place: _Place) -> tuple[Tile, _Picture] | None:
+        pixels = self._view.read(self._cells[place])
+        shown = cv2.cvtColor(pixels.rgb, cv2.COLOR_RGB2GRAY) > 0 if self._is_mask else pixels.valid
+        return self._finish(place, _Picture(pixels.rgb, shown))
 
-        def lift(level: int, quarter: _Picture) -> Iterator[Tile]:
-            if level > depth:
-                return
-            x, col = divmod(quarter.x, 2)
-            y, row = divmod(quarter.y, 2)
-            if level in parents and (parents[level].x, parents[level].y) != (x, y):
-                yield from finish(level)
-            if level not in parents:
-                blank = np.zeros((TILE, TILE, 3), np.uint8)
-                parents[level] = _Picture(x, y, blank, np.zeros((TILE, TILE), bool))
-            place = np.s_[row * _HALF : (row + 1) * _HALF, col * _HALF : (col + 1) * _HALF]
-            parents[level].rgb[place] = quarter.rgb
-            parents[level].shown[place] = quarter.shown
+    def _join(
+        self, place: _Place, quarters: dict[_Place, _Picture]
+    ) -> tuple[Tile, _Picture] | None:
+        picture = _Picture(np.zeros((TILE, TILE, 3), np.uint8), np.zeros((TILE, TILE), bool))
+        for child, quarter in quarters.items():
+            left = (child.x - 2 * place.x) * _HALF
+            top = (child.y - 2 * place.y) * _HALF
+            picture.rgb[top : top + _HALF, left : left + _HALF] = quarter.rgb
+            picture.shown[top : top + _HALF, left : left + _HALF] = quarter.shown
+        return self._finish(place, picture)
 
-        for tile, quarter in filter(None, in_threads(self._leaf, cells, workers)):
-            yield tile
-            yield from lift(1, quarter)
-        while parents:
-            yield from finish(min(parents))
-
-    def _cells(self) -> list[Box]:
-        cells = self.view.blocks(TILE)
-        if self.only is None or not cells:
-            return cells
-        areas = shapely.box(*np.array([cell.grown(_MARGIN).bounds for cell in cells]).T)
-        return [cells[index] for index in np.unique(self.only.query(areas)[0])]
-
-    def _position(self, cell: Box) -> tuple[int, int]:
-        return self.frame.x + cell.col // TILE, self.frame.y + cell.row // TILE
-
-    def _name(self, x: int, y: int, level: int) -> str:
-        return f"{self.frame.zoom + 1 - level}_{x}_{y}"
-
-    def _fingerprint(self, cell: Box) -> str:
-        """Return a word that changes whenever a cell's pixels might."""
-        scene = self.view.scene
-        sources = [scene.sources[i] for i in self.view.sources_at(shapely.box(*cell.bounds))]
-        stretches = [scene.stretches[source.dtype] for source in sources if not source.is_8_bit]
-        files = [(source.version, source.grid, source.colours, source.nodata) for source in sources]
-        return hashlib.sha256(repr((files, stretches)).encode()).hexdigest()[:10]
-
-    def _leaf(self, cell: Box) -> tuple[Tile, _Picture] | None:
-        """Return a tile of the finest level, and its picture at half the size."""
-        x, y = self._position(cell)
-        name = self._name(x, y, 0)
-        # Only a tile with imagery all over has the fingerprint in its name, as it needs no stencil.
-        ending = f"{self._fingerprint(cell)}.jpg"
-        if self.earlier and (kept := self.earlier / f"{name}.{ending}").is_file():
-            data = kept.read_bytes()
-            half = cv2.imdecode(np.frombuffer(data or b" ", np.uint8), cv2.IMREAD_REDUCED_COLOR_2)
-            if half is not None:
-                rgb = cv2.cvtColor(half, cv2.COLOR_BGR2RGB)
-                return Tile(name, ending, data), _Picture(x, y, rgb, np.ones(rgb.shape[:2], bool))
-        pixels = self.view.read(cell)
-        shown = cv2.cvtColor(pixels.rgb, cv2.COLOR_RGB2GRAY) > 0 if self.is_mask else pixels.valid
-        if not shown.any():
+    def _finish(self, place: _Place, picture: _Picture) -> tuple[Tile, _Picture] | None:
+        """Return a picture as a tile, and at half its size. One that shows nothing gives None."""
+        if not picture.shown.any():
             return None
-        picture = _Picture(x, y, pixels.rgb, shown)
-        return self._encode(picture, 0, ending), picture.halved()
-
-    def _encode(self, picture: _Picture, level: int, whole_ending: str = "jpg") -> Tile:
-        name = self._name(picture.x, picture.y, level)
-        if self.is_mask:
+        names = self._name(place), self._fingerprints[place]
+        if self._is_mask:
             image = cv2.cvtColor(picture.rgb, cv2.COLOR_RGB2BGRA)
             image[~picture.shown] = 0
-            return Tile(name, "png", cv2.imencode(".png", image)[1].tobytes())
-        data = jpeg(picture.rgb, _QUALITY)
-        if picture.shown.all():
-            return Tile(name, whole_ending, data)
-        return Tile(name, "jpg", data, _stencil(picture.shown))
+            return Tile(*names, "png", cv2.imencode(".png", image)[1].tobytes()), picture.halved()
+        stencil = io.BytesIO()
+        if not picture.shown.all():
+            Image.fromarray(picture.shown).save(stencil, "PNG", transparency=0)
+        tile = Tile(*names, "jpeg", jpeg(picture.rgb, _QUALITY), stencil.getvalue() or None)
+        return tile, picture.halved()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from pathlib import Path, PureWindowsPath
+from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -30,9 +30,6 @@ _MAP_PAGE = """<!doctype html>
 <body style="margin: 0"><div id="map" style="position: fixed; inset: 0"></div>
 <script>
 var map = L.map("map", {options}).setView([0, 0], 1);
-{program}
-</script>
-</html>
 """
 
 
@@ -68,10 +65,10 @@ def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(**values)
 
 
-def _json(value: Any) -> str:
+def _json(value: Any) -> bytes:
     """Return JSON that is safe inside a script element. NaN and infinity become null."""
-    text = msgspec.json.encode(value, enc_hook=lambda number: number.tolist()).decode()
-    return text.replace("<", "\\u003c")
+    text = msgspec.json.encode(value, enc_hook=lambda number: number.tolist())
+    return text.replace(b"<", b"\\u003c")
 
 
 @dataclass(frozen=True)
@@ -91,18 +88,17 @@ class MapPage:
             f"<style>{style}</style><script>{library}</script>"
         )
 
-    def _program(self, map_name: str) -> str:
+    def _program(self, map_name: str) -> list[bytes]:
+        """Return the script in pieces, since joining them would copy all the data."""
         code = "\n".join(asset(name) for name in ("common.js", *self.scripts))
-        return f"(function (map, data) {{\n{code}\n}})({map_name}, {_json(self.data)});"
-
-    def html(self) -> str:
-        """Return the whole page. Importing folium for this would double a small map's cost."""
-        return _MAP_PAGE.format(
-            head=self._head(), options=_json(_MAP_OPTIONS), program=self._program("map")
-        )
+        start = f"(function (map, data) {{\n{code}\n}})({map_name}, "
+        return [start.encode(), _json(self.data), b");"]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(self.html(), "utf-8")
+        """Write the page. Importing folium for this would cost more than a small map does."""
+        start = _MAP_PAGE.format(head=self._head(), options=_json(_MAP_OPTIONS).decode())
+        with open(path, "wb") as file:
+            file.writelines([start.encode(), *self._program("map"), b"\n</script>\n</html>\n"])
 
     def to_folium(self) -> folium.Map:
         """Return the same map as a folium map, to which a program can add layers of its own."""
@@ -113,7 +109,7 @@ class MapPage:
         page.default_css = []
         page.glyphicons_css = ""
         head = self._head()
-        program = self._program(page.get_name())
+        program = b"".join(self._program(page.get_name())).decode()
 
         def verbatim(text: str) -> folium.Element:
             # Folium treats an element's text as a template, so the data goes in as a value.

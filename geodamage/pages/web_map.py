@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import geopandas as gpd
+import msgspec
 import numpy as np
 import pandas as pd
 import shapely
 
 from ..assessment.stored import StoredAssessment
 from ..assessment.summary import REASONS
-from ..formats.cells import plain_values
+from ..formats.cells import batches, plain_values
 from ..grid import Grid
 from ..imagery import Scene
 from ..layers import usable
@@ -64,10 +65,10 @@ def tile_layer(
         (folder / name).mkdir(parents=True, exist_ok=True)
     for tile in TileCutter(scene.on(frame.grid), frame, **options).tiles(workers):
         if folder:
-            (folder / name / f"{tile.name}.{tile.ending}").write_bytes(tile.data)
+            tile.save(folder / name)
             addresses[tile.name] = tile.ending
         else:
-            addresses[tile.name] = data_url(tile.data, "png" if tile.ending == "png" else "jpeg")
+            addresses[tile.name] = data_url(tile.data, tile.kind)
         if tile.stencil:
             stencils[tile.name] = data_url(tile.stencil, "png")
     return {
@@ -78,10 +79,14 @@ def tile_layer(
     }
 
 
-def shapes_data(geometries: np.ndarray, crs: str | None, grid: Grid) -> dict[str, Any]:
-    """Return geometries as flat lists: steps between corners, and where rings and features end."""
-    shapes = grid.to_pixels(geometries, crs)
-    shapes[~(np.abs(shapely.bounds(shapes)) < 1e8).all(axis=1)] = None
+def _json_list(parts: Iterable[list[Any]]) -> msgspec.Raw:
+    """Join lists as JSON text, which takes a tenth of the memory of Python's numbers."""
+    texts = (msgspec.json.encode(part)[1:-1] for part in parts if part)
+    return msgspec.Raw(b"[" + b",".join(texts) + b"]")
+
+
+def _paths(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rings of polygons and the middles of other shapes, and whose each one is."""
     parts, owner = shapely.get_parts(shapes, return_index=True)
     parts, part = shapely.get_parts(parts, return_index=True)
     owner = owner[part]
@@ -89,27 +94,40 @@ def shapes_data(geometries: np.ndarray, crs: str | None, grid: Grid) -> dict[str
     rings, ring = shapely.get_rings(parts[polygon], return_index=True)
     paths = np.concatenate([rings, shapely.centroid(parts[~polygon])])
     owners = np.concatenate([owner[polygon][ring], owner[~polygon]])
-    paths = paths[np.argsort(owners, kind="stable")]
-    corners = (shapely.get_coordinates(paths) * _SUBPIXEL).round().astype(np.int64)
-    return {
-        "unit": 1 / _SUBPIXEL,
-        "steps": np.diff(corners, axis=0, prepend=0).ravel().tolist(),
-        "corners": shapely.get_num_coordinates(paths).tolist(),
-        "rings": np.bincount(owners, minlength=len(shapes)).tolist(),
-    }
+    return paths[np.argsort(owners, kind="stable")], owners
+
+
+def shapes_data(geometries: np.ndarray, crs: str | None, grid: Grid) -> dict[str, Any]:
+    """Return geometries as flat lists: steps between corners, and where rings and features end."""
+    lists: dict[str, list[np.ndarray]] = {"steps": [], "corners": [], "rings": []}
+    last = np.zeros((1, 2), np.int32)
+    for rows in batches(np.arange(len(geometries))):
+        shapes = grid.to_pixels(usable(geometries[rows]), crs)
+        shapes[~(np.abs(shapely.bounds(shapes)) < 1e8).all(axis=1)] = None
+        paths, owners = _paths(shapes)
+        corners = (shapely.get_coordinates(paths) * _SUBPIXEL).round().astype(np.int32)
+        corners = np.concatenate([last, corners])
+        last = corners[-1:]
+        lists["steps"].append(np.diff(corners, axis=0).ravel())
+        lists["corners"].append(shapely.get_num_coordinates(paths))
+        lists["rings"].append(np.bincount(owners, minlength=len(shapes)))
+    joined = {name: _json_list(part.tolist() for part in parts) for name, parts in lists.items()}
+    return {"unit": 1 / _SUBPIXEL, **joined}
 
 
 def columns_data(rows: gpd.GeoDataFrame) -> dict[str, Any]:
     """Return the attributes by column, exactly. Text that repeats is stored once."""
     columns: dict[str, Any] = {}
-    for name, values in rows.drop(columns=rows.active_geometry_name).items():
+    for name, values in rows.items():
+        if name == rows.active_geometry_name:
+            continue
         if values.dtype.kind in "iu" and (values.abs() >= _EXACT_IN_JAVASCRIPT).any():
             values = values.astype("string")
         if values.dtype.kind not in "iuf" and values.nunique() * 4 < len(values):
             codes, texts = values.factorize()
-            columns[name] = {"codes": codes.tolist(), "texts": plain_values(pd.Series(texts))}
+            columns[name] = {"codes": codes, "texts": plain_values(pd.Series(texts))}
         else:
-            columns[name] = plain_values(values)
+            columns[name] = _json_list([plain_values(values)])
     return columns
 
 
@@ -132,7 +150,7 @@ def _imagery_data(
     grid = assessment.grid
 
     def layer(scene: Scene, name: str, near: np.ndarray | None) -> dict[str, Any]:
-        only = None if near is None else shapely.STRtree(frame.grid.to_pixels(near, grid.crs))
+        only = None if near is None else frame.grid.to_pixels(near, grid.crs)
         earlier = cut.earlier and cut.earlier / name
         return tile_layer(scene, frame, cut.folder, name, cut.workers, only=only, earlier=earlier)
 
@@ -146,6 +164,7 @@ def _imagery_data(
             "legend": list(zip(map(title, legend.classes), legend.colours, strict=True))[1:],
         }
 
+    inside = (assessment.buildings["status"] != "outside").to_numpy(bool, na_value=True)
     steps = measured_steps(assessment)
     moved = np.flatnonzero(steps.any(axis=(1, 2)))
     middle = np.array([[grid.width, grid.height]]) / 2
@@ -153,7 +172,7 @@ def _imagery_data(
     shifts = (ends - frame.grid.from_grid(grid, middle)).reshape(-1, 4).round(1)
     return {
         "imagery": {
-            date: layer(scene, date, shapes if cut.near_buildings else None)
+            date: layer(scene, date, shapes[inside] if cut.near_buildings else None)
             for date, scene in assessment.scenes.items()
         },
         "covered": [
@@ -207,7 +226,9 @@ def _buildings_data(assessment: StoredAssessment) -> dict[str, Any]:
         "userColumns": theirs,
         "idColumn": identity.id_column,
         "addressColumns": identity.address_columns,
-        "measurements": [name for name in rows.select_dtypes("floating") if name not in theirs],
+        "measurements": [
+            name for name, dtype in rows.dtypes.items() if dtype.kind == "f" and name not in theirs
+        ],
         "confidence": "confidence" if task == "damage" else f"{task}_confidence",
         "reviewed": np.flatnonzero(~verdict.isin(["", UNSURE])),
         "unsure": np.flatnonzero(verdict == UNSURE),
@@ -219,7 +240,7 @@ def _buildings_data(assessment: StoredAssessment) -> dict[str, Any]:
 def _page(assessment: StoredAssessment, cut: _Cut) -> MapPage:
     grid = assessment.grid
     frame = Frame.over(grid, cut.gsd)
-    shapes = usable(assessment.buildings.geometry.to_numpy())
+    shapes = assessment.buildings.geometry.to_numpy()
     heading = f"{title(assessment.task)} assessment"
     notes = reader_notes(assessment)
     if cut.near_buildings:

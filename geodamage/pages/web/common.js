@@ -126,7 +126,7 @@ function pictureLayer(layer, options) {
     getTileUrl: (at) => tileAddress(layer, nameOf(at)) || L.Util.emptyImageUrl,
   });
   const bounds = L.latLngBounds(toLatLng(0, 0), toLatLng(...data.size));
-  return new Tiles("", { tileSize: TILE, minNativeZoom: lowest, maxNativeZoom: layer.zoom, maxZoom: 26, noWrap: true, bounds, ...options })
+  return new Tiles("", { className: "picture", tileSize: TILE, minNativeZoom: lowest, maxNativeZoom: layer.zoom, maxZoom: 26, noWrap: true, bounds, ...options })
     .on("tileloadstart", ({ tile, coords }) => {
       const stencil = layer.stencils[nameOf(coords)];
       if (stencil) tile.style.webkitMask = `url(${stencil}) 0 0 / 100% 100% no-repeat`;
