@@ -363,7 +363,7 @@ def test_a_download_is_sorted_by_date_and_kind(tmp_path, run):
     save(tmp_path / "event/2025-01-09/dsm.tif", noise(bands=1, dtype="float32"))
     layer([(100, 100)]).to_file("a.gpkg")
     options = ("--points", "a.gpkg", "--size", 20, "--event-date", "2025-01-07", "--overwrite")
-    for _ in range(1):  # The second run must not take the first one's chips for imagery.
+    for _ in range(2):  # The second run must not take the first one's chips for imagery.
         assert "dsm.tif" in run("crop", "event", *options, "-o", "event")
         assert np.array_equal(read("event/pre/000001.tif"), noise(seed=1)[:, 90:110, 90:110])
         assert np.array_equal(read("event/chips/000001.tif"), noise(seed=2)[:, 90:110, 90:110])

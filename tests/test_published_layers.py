@@ -3,12 +3,9 @@
 import gzip
 import json
 import sys
-import threading
 import zipfile
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
 
 import geopandas as gpd
 import numpy as np
@@ -20,9 +17,10 @@ import pyproj
 import pytest
 import shapely
 from affine import Affine
-from helpers import ORIGIN, OUTLINES, UTM, layer
+from helpers import AFTER, BEFORE, ORIGIN, OUTLINES, UTM, layer, stored
+from servers import serving
 
-from geodamage import LayerError, remote
+from geodamage import LayerError
 from geodamage.grid import Grid
 from geodamage.layers import (
     LayerOptions,
@@ -127,6 +125,13 @@ def test_googles_files_without_a_header():
         HOMES.geometry.set_crs(None, allow_override=True), 1e-9
     ).all()
     assert set(found.frame["confidence"]) == {0.8} and found.left_out == 150
+
+
+def test_infer_grades_a_regional_source_as_it_does_the_clean_layer(given, run):
+    REGIONAL["microsoft.csv.gz"](Path("microsoft.csv.gz"))
+    options = ("--pre", BEFORE, "--buildings", "microsoft.csv.gz", "--no-map", "-o", "out")
+    assert "150 rows of microsoft.csv.gz are not near" in run("infer", AFTER, *options)
+    assert stored(Path("out"))["damage"].tolist() == given.buildings["damage"].tolist()
 
 
 def test_near_means_near_the_files_and_the_aoi():
@@ -235,30 +240,18 @@ def test_real_deliveries(real, name, centre, grades):
 def server(tmp_path, monkeypatch):
     """Serve `server.pages` on loopback: by path, bytes or a function of the query."""
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            address = urlsplit(self.path)
-            page = server.pages.get(address.path)
-            if page is None:
-                return self.send_error(404)
-            if callable(page):
-                page = json.dumps(page(dict(parse_qsl(address.query)))).encode()
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(page)))
-            self.end_headers()
-            self.wfile.write(page)
-
-        def log_message(self, *_):
-            pass
+    def answer(request):
+        page = server.pages.get(f"/{request.file}")
+        if callable(page):
+            page = json.dumps(page(request.query)).encode()
+        request.answer(200 if page else 404, page or b"")
+        return True
 
     monkeypatch.setenv("GEODAMAGE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(remote, "PAUSES", ())
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.pages, server.url = {}, f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(tmp_path) as server:
+        server.pages, server.interfere = {}, answer
         yield server
-        server.shutdown()
 
 
 @pytest.mark.parametrize("name", ["microsoft.csv.gz", "a.gpkg", "a.geojson", "a.parquet"])
@@ -348,6 +341,13 @@ def test_overture_is_fetched_credited_and_kept_for_offline_use(overture, server)
     assert_the_homes(buildings("overture"), 0)
     with pytest.raises(LayerError, match="check the connection"):
         buildings("overture", replace(GRID, width=500))
+
+
+def test_overtures_credit_reaches_the_summary_the_report_and_the_map(overture, run):
+    assert "Overture Maps Foundation" in run("infer", AFTER, "--buildings", "overture", "-o", "out")
+    run("report", "out")
+    for name in ("run.json", "report.html", "map.html"):
+        assert "Overture Maps Foundation" in Path("out", name).read_text("utf-8")
 
 
 def test_overture_without_its_package(monkeypatch):
