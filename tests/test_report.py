@@ -138,6 +138,16 @@ def test_a_checked_sample_corrects_the_counts_on_any_scale(given, copy_of, visit
     assert "random sample of 75" in page.inner_text("body")
 
 
+def test_the_sources_are_credited_on_both_pages(given, copy_of, visit):
+    result = geodamage.Assessment(copy_of(given))
+    result.record.inventory.licences.append("CC-BY-NC-4.0 (<b>Maxar)")
+    result.record.credits.append("Outlines: Overture Maps Foundation")
+    result.record.write(result.folder)
+    for path in (geodamage.report(result, export="none", pictures=0)[0], geodamage.web_map(result)):
+        text = visit(path).inner_text("body")
+        assert "Imagery: CC-BY-NC-4.0 (<b>Maxar)" in text and "Overture Maps Foundation" in text
+
+
 def test_with_parcels_homes_are_counted_by_address(visit):
     houses = gpd.read_file(OUTLINES).to_crs(UTM).query("grade == 'destroyed'")[:4]
     left, bottom, right, top = houses.geometry.iloc[2].bounds
