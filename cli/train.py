@@ -61,6 +61,7 @@ def command(**arguments: Any) -> None:
 
     RECIPE is a TOML file, or a name from geodamage models --recipes. DATA is crop output, class
     folders, xBD, FloodNet, or rasters with outlines of the same name. An interrupted run resumes.
+    On a machine with several GPUs, training uses one of them.
 
     \b
     geodamage train wildfire-resnet18 after-chips -o burn.safetensors

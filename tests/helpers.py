@@ -15,6 +15,15 @@ AFTER, BEFORE = ROOT / "data/after.tif", ROOT / "data/before.tif"
 OUTLINES, POINTS = ROOT / "data/outlines.geojson", ROOT / "data/points.csv"
 UTM = "EPSG:32610"
 ORIGIN = Affine(0.5, 0, 540_000, 0, -0.5, 4_300_000)
+TINY_TOKENS = {
+    "network.pretrained": False,
+    "network.encoder": "test_vit",
+    "network.taps": [1, 2],
+    "chip.pixels": 48,
+    "views": 2,
+    "false_outlines": "",
+}
+"""Settings that make a recipe on frozen features quick."""
 
 
 def noise(height=200, width=300, bands=3, dtype="uint8", seed=0):

@@ -2,19 +2,21 @@
 
 import itertools
 import shutil
+from dataclasses import replace
 
 import geopandas as gpd
 import numpy as np
 import pytest
 import shapely
 import torch
-from helpers import AFTER, BEFORE, OUTLINES, save
+from helpers import AFTER, BEFORE, OUTLINES, TINY_TOKENS, save
 
 import geodamage
 from geodamage.datasets.labelled_chips import Chips
 from geodamage.datasets.labelled_images import Pictures
 from geodamage.datasets.samples import Sample
 from geodamage.networks import load_model
+from geodamage.networks.architectures import build
 from geodamage.training.classification import Classification
 from geodamage.training.recipes import load_recipe
 from geodamage.training.segmentation import Segmentation, _local_share
@@ -62,8 +64,9 @@ def test_sheds_and_alleys_count_as_detail():
 
 
 def test_caution_lowers_the_odds_of_no_damage_alone_on_both_bases(tmp_path):
-    model = load_model("damage")
-    chips, network = Chips([town(tmp_path, 120)], model.card, 1), model.network().eval()
+    settings = {"architecture": "grader", "encoder": "test_convnext"}
+    card = replace(load_model("damage").card, network=settings)
+    chips, network = Chips([town(tmp_path, 120)], card, 1), build(card, pretrained=False).eval()
     pair = torch.from_numpy(chips.chip(chips.examples[0], "pre-post")[None])
     before = torch.cat([network(pair), network(pair[..., :4])])
     recipe = load_recipe("damage-convnext", {**PLAIN, "caution": 2})
@@ -78,7 +81,7 @@ def test_outlines_with_no_labels_are_learnt_as_intact_and_said_so(tmp_path, capl
     shutil.copy(BEFORE, tmp_path / "site/town.tif")
     outlines = gpd.read_file(OUTLINES)
     outlines[["geometry"]].to_file(tmp_path / "site/town.gpkg")
-    small = {"network.pretrained": False, "chip.pixels": 32, "samples": 32, "epochs": 1}
+    small = {**TINY_TOKENS, "samples": 32, "epochs": 1}
     alone, both = (
         geodamage.train("damage", data, output=name, settings=small).models[0].card
         for name, data in (("alone", "chips"), ("both", ["chips", tmp_path / "site"]))

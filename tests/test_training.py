@@ -9,7 +9,7 @@ import pytest
 import rasterio
 import shapely
 import torch
-from helpers import AFTER, BEFORE, OUTLINES, POINTS, at, read, save
+from helpers import AFTER, BEFORE, OUTLINES, POINTS, TINY_TOKENS, at, read, save
 from safetensors.numpy import load_file, save_file
 
 import geodamage
@@ -116,6 +116,8 @@ def test_every_recipe_trains_and_runs(name, chips, tiles, tmp_path):
         {"network.encoder": "tu-resnet10t"} if name.startswith(("flood-unet", "flood-deep")) else {}
     )
     settings |= {"network.encoder": "densenet121"} if "densenet" in name else {}
+    if load_recipe(name).network["architecture"] == "token-grader":
+        settings |= TINY_TOKENS
     (model,) = geodamage.train(
         name,
         chips if classify else tiles,

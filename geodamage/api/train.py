@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import html
 import os
 import statistics
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 
 from ..datasets.layouts import Data, read_data
@@ -53,19 +55,29 @@ class Training:
         }
 
     def summary(self) -> str:
-        spread = len(self.models) > 1
-        lines = [
-            f"  {mean:.3f}{f' +- {deviation:.3f}' * spread}  {name}"
-            for name, (mean, deviation) in self.scores.items()
-        ]
-        fire = self.models[0].card.kind == "spread"
-        remedy = (
-            "evaluate on ensembles" if fire else "--hold-out, --folds, crop --split or evaluate"
-        )
-        heading = "Test scores:" if lines else f"No test split, so no score; use {remedy}."
-        return "\n".join(
-            [heading, *lines, f"Saved {', '.join(str(model.path) for model in self.models)}"]
-        )
+        """Return the test scores and where the models are, as `geodamage train` prints them."""
+        lines = []
+        for name, (mean, deviation) in self.scores.items():
+            spread = f" +- {deviation:.3f}" if len(self.models) > 1 else ""
+            lines.append(f"  {mean:.3f}{spread}  {name}")
+        if lines:
+            heading = "Test scores:"
+        elif self.models[0].card.kind == "spread":
+            heading = "No test split, so no score; run geodamage evaluate on ensembles."
+        else:
+            heading = "No test split, so no score; use --hold-out, --folds or crop --split."
+        saved = ", ".join(str(model.path) for model in self.models)
+        return "\n".join([heading, *lines, f"Saved {saved}"])
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        table = pd.DataFrame(self.scores, index=["Test score", "Standard deviation"]).T
+        if table.empty:
+            return f"<pre>{html.escape(self.summary())}</pre>"
+        shown = table if len(self.models) > 1 else table[["Test score"]]
+        return str(shown.to_html(float_format="{:.3f}".format))
 
 
 def train(
@@ -88,8 +100,41 @@ def train(
 ) -> Training:
     """Train a recipe on some data, score it on the test split, and save the model.
 
-    burn = geodamage.train("wildfire-cnn", "chips", output="burn.safetensors", epochs=5)
-    geodamage.infer("data/after.tif", model=burn)
+    An interrupted call resumes when it is made again with the same arguments.
+
+    Args:
+        recipe: The name of a bundled recipe, or the path of a TOML file.
+        data: One or more folders of labelled data, such as the output of `crop`.
+        output: The model file to write. By default it is named after the recipe.
+        overwrite: Whether to replace a model file that exists.
+        epochs: The most passes over the data, instead of the recipe's.
+        batch_size: The number of examples in each step, instead of the recipe's.
+        lr: The learning rate, instead of the recipe's.
+        limit: Use at most this many images of each split, for a trial.
+        seed: The random seed, instead of the recipe's.
+        settings: Any other recipe settings to replace, such as `{"network.encoder": "resnet50"}`.
+        seeds: Train this many models with different seeds, to see how much the scores vary.
+        folds: Cross-validate in this many folds of whole places, with one model for each.
+        hold_out: Events whose scenes are all left out of training and used as the test split.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`. Training uses one card.
+        workers: The number of threads. By default there is one for each core.
+
+    Returns:
+        The models and their test scores. It can be given as the `model` of `infer`.
+
+    Raises:
+        DatasetError: The data is incomplete, or its labels do not fit the recipe.
+        ModelError: The recipe is unknown or wrong, or training diverged.
+        OptionError: An argument has a value that cannot be used.
+        OutputError: The model file exists, or cannot be written.
+
+    Example:
+        >>> chips = geodamage.crop("data/after.tif", "data/points.csv", size="24m",
+        ...     label_field="grade", split="70/15/15", output="training-chips")
+        >>> burn = geodamage.train("wildfire-cnn", "training-chips", output="burn", epochs=1,
+        ...     settings={"chip.pixels": 32})
+        >>> burn.models[0].card.classes
+        ['damaged', 'undamaged']
     """
     require_range("--seeds", seeds, 1, 100)
     require_range("--folds", folds, 2, 100)

@@ -53,9 +53,8 @@ class Chips:
                     f"{sample.image} has no pre-event image, which {card.name} needs; "
                     "crop with --pre."
                 )
-            return load(sample, card.gsd), load(
-                sample, card.gsd, True
-            ) if paired and sample.pre else None
+            earlier = load(sample, card.gsd, earlier=True) if paired and sample.pre else None
+            return load(sample, card.gsd), earlier
 
         samples = [sample for sample in samples if any(sample.labels)]
         for sample, (post, pre) in zip(samples, in_threads(read, samples, workers), strict=True):

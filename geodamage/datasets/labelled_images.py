@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 import shapely
 from rasterio.features import rasterize
 
-from .. import footprints
 from ..errors import DatasetError
 from ..footprints import task as footprint_task
 from ..grading import alignment
@@ -38,27 +36,29 @@ class Picture:
     counts: np.ndarray
 
 
+def _drawn(sample: Sample, features: np.ndarray, shape: tuple[int, ...], card: Card) -> np.ndarray:
+    """Return outlines painted in their classes. Outlines with no labels at all are class 1."""
+    if footprint_task.is_footprints(card):
+        return footprint_task.target_of_outlines(features, shape, card)
+    numbers = [1] * len(features)
+    if any(sample.labels):
+        numbers = [card.classes.index(label) if label else IGNORE for label in sample.labels]
+    target = np.zeros(shape, np.uint8)
+    if drawn := [pair for pair in zip(features, numbers, strict=True) if pair[0].area > 0]:
+        rasterize(drawn, out=target)
+    return target
+
+
 def _target(sample: Sample, loaded: Loaded, card: Card) -> np.ndarray:
     if loaded.features is not None and not sample.is_chip:
-        numbers = [1] * len(loaded.features)
-        if footprint_task.is_footprints(card):
-            numbers = list(range(1, len(numbers) + 1))
-        elif any(sample.labels):
-            numbers = [card.classes.index(label) if label else IGNORE for label in sample.labels]
-        drawn = [(g, n) for g, n in zip(loaded.features, numbers, strict=True) if g.area > 0]
-        target = (
-            rasterize(drawn, loaded.valid.shape, dtype="int32")
-            if drawn
-            else np.zeros(loaded.valid.shape, int)
-        )
-        if footprint_task.is_footprints(card):
-            target = footprints.targets(target).clip(0, len(card.classes) - 1)
+        target = _drawn(sample, loaded.features, loaded.valid.shape, card)
     elif loaded.mask is not None:
         target = loaded.mask
         if footprint_task.is_footprints(card):
-            roofs = ((target > 0) & (target != IGNORE)).view(np.uint8)
-            shapes = footprints.targets(cv2.connectedComponents(roofs, connectivity=4)[1])
-            target = np.where(target == IGNORE, IGNORE, shapes.clip(0, len(card.classes) - 1))
+            known = target != IGNORE
+            target = np.where(
+                known, footprint_task.target_of_mask(known & (target > 0), card), IGNORE
+            )
         unknown = np.setdiff1d(np.unique(target), [*range(len(card.classes)), IGNORE])
         if len(unknown):
             raise DatasetError(
@@ -97,17 +97,20 @@ class Pictures:
     ) -> None:
         self.card, self.cache = card, Cache()
         both = footprint_task.is_footprints(card)
-        jobs = [
-            (s, earlier) for s in samples for earlier in (False, True)[: 1 + (both and bool(s.pre))]
-        ]
+        jobs = []
+        for sample in samples:
+            jobs.append((sample, False))
+            if both and sample.pre:
+                jobs.append((sample, True))
 
         def read(job: tuple[Sample, bool]) -> tuple[Loaded, np.ndarray]:
-            loaded = load(job[0], card.gsd, job[1])
-            if align and job[0].pre and not job[1]:
-                _align_outlines(loaded, load(job[0], card.gsd, earlier=True))
-            if absent and job[0].mask is None:
+            sample, earlier = job
+            loaded = load(sample, card.gsd, earlier)
+            if align and sample.pre and not earlier:
+                _align_outlines(loaded, load(sample, card.gsd, earlier=True))
+            if absent and sample.mask is None:
                 return loaded, _partial_target(loaded, card, absent)
-            return loaded, _target(job[0], loaded, card)
+            return loaded, _target(sample, loaded, card)
 
         self.pictures = []
         for job, (loaded, target) in zip(jobs, in_threads(read, jobs, workers), strict=True):
@@ -120,10 +123,8 @@ class Pictures:
 def _align_outlines(later: Loaded, earlier: Loaded) -> None:
     """Move outlines that were drawn on the earlier image to where the later one shows them."""
     if later.features is not None and len(later.features):
-        places, both = (
-            np.nan_to_num(windows.centres(later.features)[0]),
-            earlier.valid & later.valid,
-        )
+        places = np.nan_to_num(windows.centres(later.features)[0])
+        both = earlier.valid & later.valid
         shifts = alignment.between_images(earlier.rgb, later.rgb, both, places, later.grid.gsd)
         later.features = windows.moved(later.features, shifts)
 

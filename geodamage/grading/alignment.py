@@ -92,4 +92,4 @@ def _shifts(
         & (np.abs(steps).max(axis=1) < reach)
     )
     sure &= np.linalg.norm(steps, axis=1) * metres >= _MIN_SHIFT_M
-    return np.asarray((steps * sure[:, None] * float(_REDUCE))[which.ravel()])
+    return np.where(sure[:, None], steps * float(_REDUCE), 0.0)[which.ravel()]

@@ -51,8 +51,11 @@ def oddities(traits: np.ndarray, ranges: dict[str, list[float]]) -> list[str]:
     if len(traits) < MIN_BUILDINGS or not ranges:
         return []
     typical = dict(zip(TRAITS, np.median(traits, axis=0), strict=True))
-    return [
-        TRAITS[name][int(typical[name] > high)]
-        for name, (low, high) in ranges.items()
-        if not low <= typical[name] <= high
-    ]
+    words = []
+    for name, (low, high) in ranges.items():
+        too_little, too_much = TRAITS[name]
+        if typical[name] < low:
+            words.append(too_little)
+        elif typical[name] > high:
+            words.append(too_much)
+    return words

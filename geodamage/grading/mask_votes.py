@@ -33,7 +33,7 @@ def from_mask(
         total = np.where(
             (coverage >= visibility.MIN_COVERAGE) & votes.any(axis=1), votes.sum(axis=1), np.nan
         )
-        origin = np.ones(len(group), np.int32) * (coverage > 0)
+        origin = np.where(coverage > 0, 1, 0).astype(np.int32)
         if len(view.scene.sources) > 1:
             pixels = view.read(visibility.reach(buildings[group], None, mask.grid.gsd))
             origin = visibility.sight(buildings[group], pixels, mask.grid.gsd).origin

@@ -48,18 +48,16 @@ class Model:
         card = self.card
         facts = {
             "task": f"{card.task} ({card.kind}): {', '.join(card.classes)}",
+            "error": card.accuracy,
             "pixels": f"{card.gsd:g} m; valid up to {card.gsd_range[1]:g} m",
             "data": card.data or "not stated",
             "terms": card.terms or "not stated",
-            "scores": "on test data that it never saw (not comparable with leaderboards)"
-            if card.scores
-            else "none measured",
+            "scores": "on test places that it never saw" if card.scores else "none measured",
         }
-        lines = [f"  {name:<8}{text}" for name, text in facts.items()]
-        scores = [f"          {value:.3f}  {name}" for name, value in card.scores.items()]
-        return "\n".join(
-            [f"{card.name} ({self.path.stat().st_size / 1e6:.1f} MB)", *lines, *scores]
-        )
+        lines = [f"{card.name} ({self.path.stat().st_size / 1e6:.1f} MB)"]
+        lines += [f"  {name:<8}{text}" for name, text in facts.items() if text]
+        lines += [f"          {value:.3f}  {name}" for name, value in card.scores.items()]
+        return "\n".join(lines)
 
     def export(self, path: str | os.PathLike[str], overwrite: bool = False) -> list[Path]:
         """Write an ONNX graph for each basis, the second with `-pre-post` in its name."""
@@ -95,7 +93,21 @@ def bundled_models() -> list[str]:
 
 
 def load_model(name: str | os.PathLike[str] | Model) -> Model:
-    """Open a bundled model by name, or any by path."""
+    """Open a model and read its card. No code in the file is run.
+
+    Args:
+        name: The name of a bundled model, the path of a model file, or a model that is open.
+
+    Returns:
+        The model. Its `card` says what it does, what it was trained on and how it scored.
+
+    Raises:
+        ModelError: There is no such model, or the file is not one that this version can open.
+
+    Example:
+        >>> geodamage.load_model("damage").card.classes
+        ['no-damage', 'minor-damage', 'major-damage', 'destroyed']
+    """
     if isinstance(name, Model):
         return name
     path = _BUNDLED / f"{name}.safetensors" if name in bundled_models() else Path(name)

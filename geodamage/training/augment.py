@@ -23,8 +23,10 @@ def window(
     if rng.random() < 0.7:
         degrees += rng.uniform(-augment.rotate, augment.rotate)
         side *= (1 + augment.zoom) ** rng.uniform(-1, 1)
-    mirror, upside_down = rng.random(2) < 0.5 * augment.flips
-    return square(centre, side, pixels, degrees + 180 * upside_down, mirror)
+    mirror, upside_down = rng.random(2) < (0.5 if augment.flips else 0)
+    if upside_down:
+        degrees += 180
+    return square(centre, side, pixels, degrees, mirror)
 
 
 def recolour(augment: Augment, rng: np.random.Generator, image: np.ndarray) -> np.ndarray:

@@ -116,9 +116,8 @@ class Segmentation:
         common = zeros.index_add(0, flat, (own.exp() * known).flatten())
         sizes = chances.sum((0, 2, 3)) + zeros.index_add(0, flat, known.flatten().float())
         if footprint_task.is_footprints(self.training.card):
-            # What counts is the whole roof and its core. The thin edge class only lies between.
-            roof = ((1 - chances[:, 0]) * (labels[:, 0] > 0)).sum()
-            common, sizes = torch.stack([roof, common[1]]), torch.stack([sizes[1:].sum(), sizes[1]])
+            terms = footprint_task.dice_terms(chances, labels[:, 0], common, sizes)
+            common, sizes = map(torch.stack, terms)
         dice = (1 - (2 * common + 1) / (sizes + 1)).mean()
         return torch.as_tensor(0.5 * pixelwise + 0.5 * dice + absent)
 

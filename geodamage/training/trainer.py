@@ -56,8 +56,6 @@ def _card(recipe: Recipe, samples: Sequence[Sample]) -> Card:
         raise DatasetError(
             f"A damage model classifies into {', '.join(GRADES)}; give this recipe another task."
         )
-    if recipe.task != footprint_task.NAME:
-        check_labels(samples, classes)
     grids = [sample.scene(sample.image).grid for sample in samples[:: math.ceil(len(samples) / 20)]]
     data_gsd = float(np.median([grid.gsd for grid in grids]))
     chip, network, gsd = dict(recipe.chip), dict(recipe.network), recipe.gsd or data_gsd
@@ -168,15 +166,18 @@ def train_model(
             "All the data is in the test split, so nothing is left to train on; hold out less."
         )
     card = _card(recipe, samples)
+    if not footprint_task.is_footprints(card):
+        check_labels([*samples, *tests], card.classes)
     if recipe.intact:
         samples = _with_intact(samples, card.classes[0])
     samples = with_validation(samples, recipe.validation)
     if recipe.limit:
         samples, tests = limited(samples, recipe.limit), limited(tests, recipe.limit)
     # Bad test data is refused now, not after hours of training.
-    if recipe.task != footprint_task.NAME:
-        check_labels(tests, card.classes)
-    (Chips if recipe.kind == "classify" else Pictures)(tests, card, workers)
+    if recipe.kind == "classify":
+        Chips(tests, card, workers)
+    else:
+        Pictures(tests, card, workers)
     training = _with_cloud([sample for sample in samples if sample.split == "train"], recipe)
     validation = [sample for sample in samples if sample.split == "val"]
     log.info(
