@@ -1,29 +1,27 @@
 """Scores the whole of `infer`, alignment and doubt included, on real imagery that it never saw.
 
-    python benchmarks/accuracy.py DATA [--model FILE] [--split val] [--only shifts bare ...]
+    python benchmarks/accuracy.py DATA [--model FILE] [--split val] [--only unseen bare ...]
 
-DATA holds `xbd/` and `footprints/`. A building that gets no grade counts as wrong. A model trained
-with `--hold-out` is scored on every scene of that event. `adapt` needs one that left Michael out.
+DATA holds `xbd/`, `footprints/` and `aerial-quake/`. A building that gets no grade counts as wrong.
+`unseen` trains the grader again without each event. With `--work DIR`, those models and their
+features (9 GB) are kept for another run.
 """
 
 from __future__ import annotations
 
 import argparse
-import shutil
 import tempfile
-import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import geopandas as gpd
 import numpy as np
 import pandas as pd
-import rasterio
 import rioxarray
 import shapely
+import unseen
 from affine import Affine
-from sklearn.metrics import f1_score, roc_auc_score
+from scenes import Grader, Rows, macro_f1, outlines
+from sklearn.metrics import roc_auc_score
 
 import geodamage
 from geodamage.datasets.samples import Sample
@@ -32,17 +30,6 @@ from geodamage.datasets.xbd import read_xbd
 from geodamage.layers.matching import match_buildings
 from geodamage.palette import GRADES
 
-Rows = Iterator[tuple[str, str]]
-DRAWS = 5
-
-
-def outlines(scene: Sample) -> gpd.GeoDataFrame:
-    """Return a scene's true buildings with their grades, in its own CRS or pixels."""
-    with rasterio.open(scene.image) as raster:
-        shapes = gpd.GeoSeries(scene.features, crs=raster.crs)
-        placed = shapes.affine_transform(raster.transform.to_shapely())
-    return gpd.GeoDataFrame({"grade": scene.labels}, geometry=placed)
-
 
 def step(scene: Sample, metres: float) -> tuple[float, float]:
     """Return an offset in a direction that is random, and the same in each run."""
@@ -50,31 +37,19 @@ def step(scene: Sample, metres: float) -> tuple[float, float]:
     return metres * np.cos(angle), metres * np.sin(angle)
 
 
-def macro_f1(table: pd.DataFrame) -> float:
-    known = table[table.grade.notna()]
-    return f1_score(known.grade, known.damage.fillna(""), labels=GRADES, average="macro")
-
-
 @dataclass
 class Accuracy:
     """Each public method yields rows of a measure and its value."""
 
     data: Path
-    model: str
+    grader: Grader
     split: str
     scenes: list[Sample]
     work: Path
+    events: list[str]
 
     def _scored(self, event: str = "") -> list[Sample]:
         return [s for s in self.scenes if s.split == self.split and event in s.event]
-
-    def _infer(self, raster: object, **options: object) -> geodamage.Assessment:
-        options = {"model": self.model, "output": self.work / "assessment", **options}
-        return geodamage.infer(raster, overwrite=True, map=False, gsd=0.48, **options)
-
-    def _given(self, scenes: list[Sample], options: object) -> pd.DataFrame:
-        results = (self._infer(s.image, **options(s)).buildings for s in scenes if len(s.features))
-        return pd.concat([pd.DataFrame(table).drop(columns="geometry") for table in results])
 
     def shifts(self) -> Rows:
         def moved_outlines(scene: Sample) -> dict:
@@ -94,7 +69,7 @@ class Accuracy:
             "earlier image 5 m off": moved_image,
         }
         for name, change in changes.items():
-            table = self._given(
+            table = self.grader.given(
                 [scene for scene in self._scored() if scene.located],
                 lambda s, change=change: {"pre": s.pre, "buildings": outlines(s), **change(s)},
             )
@@ -111,7 +86,7 @@ class Accuracy:
             return {"buildings": given.set_geometry(shapely.points(xy), crs=given.crs)}
 
         for metres in (0, 3):
-            table = self._given(self._scored("santa-rosa"), lambda s, m=metres: points(s, m))
+            table = self.grader.given(self._scored("santa-rosa"), lambda s, m=metres: points(s, m))
             table = table[table.grade.notna()]
             truth, chance = table.grade != "no-damage", 1 - table.p_no_damage
             right = ((table.damage != "no-damage") == truth) & table.damage.notna()
@@ -123,7 +98,7 @@ class Accuracy:
     def bare(self) -> Rows:
         tallies = {"IoU 0.5": np.zeros(3), "position": np.zeros(3)}
         for scene in self._scored("santa-rosa"):
-            truth, found = outlines(scene), self._infer(scene.image).buildings
+            truth, found = outlines(scene), self.grader.infer(scene.image).buildings
             burnt = (truth.grade == "destroyed").to_numpy()
             called = (found.damage == "destroyed").to_numpy(bool, na_value=False)
             for name, shapes in zip(tallies, (truth.geometry, truth.centroid), strict=True):
@@ -140,42 +115,26 @@ class Accuracy:
         if self.split == "test":
             groups |= {n: [self.data / f"footprints/{n}.tif"] for n in ("austin", "kampala")}
         for name, images in groups.items():
-            grades = pd.concat([self._infer(image).buildings.damage for image in images])
+            grades = pd.concat([self.grader.infer(image).buildings.damage for image in images])
             alarms = grades.isin(GRADES[1:]).mean()
             yield f"Graded as damaged by bare `infer`, {name}", f"{alarms:.1%} of {len(grades):,}"
 
-    def adapt(self) -> Rows:
-        """Labels come from Michael's training places, and scores from its test places."""
-        scenes = [s for s in read_xbd(self.data / "xbd") if "michael" in s.event and s.located]
-        scenes = [s for s in scenes if s.split == "test"] + [
-            s for s in scenes if s.split == "train"
-        ][::3]
-        parts = [outlines(s).assign(split=s.split).to_crs(4326) for s in scenes if len(s.features)]
-        given, images = pd.concat(parts, ignore_index=True), [s.image for s in scenes]
-        options = {"pre": [s.pre for s in scenes], "buildings": given}
+    def dry(self) -> Rows:
+        for site in ("austin", "kampala"):
+            result = self.grader.infer(self.data / f"footprints/{site}.tif", model="flood")
+            mask = result.record.masks["flood"]
+            shares = dict(zip(mask.classes, mask.shares, strict=True))
+            wet = sum(shares[name] for name in ("flooded-building", "flooded-road", "water"))
+            yield f"Water or flood by the flood model, {site}", f"{wet:.1%}"
 
-        def score(result: geodamage.Assessment) -> float:
-            return macro_f1(result.buildings.query("split == 'test'"))
+    def quake(self) -> Rows:
+        yield from unseen.quake(self.data, self.grader)
 
-        bundled = self._infer(images, **options, model="damage")
-        yield "Michael, the bundled model", f"macro-F1 {score(bundled):.3f}"
-        started, first = time.perf_counter(), self._infer(images, **options)
-        seconds = time.perf_counter() - started
-        yield "Michael, no labels", f"macro-F1 {score(first):.3f} in {seconds:.0f} s"
-        pool = given[(given.split == "train") & given.grade.notna()]
-        for count in (25, 100, 400):
-            scores, seconds = [], 0.0
-            for seed in range(DRAWS):
-                folder = shutil.copytree(first.folder, self.work / f"{count}-{seed}")
-                started, labels = time.perf_counter(), pool.sample(count, random_state=seed)
-                result = geodamage.adapt(folder, labels=labels, label_field="grade")
-                seconds = max(seconds, time.perf_counter() - started)
-                scores.append(score(result.assessment))
-            yield (
-                f"Michael, {count} labels, {DRAWS} draws",
-                f"macro-F1 {np.mean(scores):.3f} ({min(scores):.3f} to {max(scores):.3f}) "
-                f"in at most {seconds:.0f} s",
-            )
+    def unseen(self) -> Rows:
+        scenes = read_xbd(self.data / "xbd")
+        yield from unseen.left_out(self.data, scenes, self.events, self.work)
+        yield from unseen.cloud(self.data, scenes, self.work)
+        yield from self.quake()
 
 
 def main() -> None:
@@ -187,14 +146,18 @@ def main() -> None:
     parser.add_argument("--model", default="damage")
     parser.add_argument("--split", choices=("test", "val"), default="test")
     parser.add_argument("--only", nargs="+", choices=groups, default=groups[:-1])
+    parser.add_argument("--events", nargs="+", choices=unseen.EVENTS, default=unseen.EVENTS)
+    parser.add_argument("--work", type=Path)
     options = parser.parse_args()
     training = geodamage.load_model(options.model).card.training
     scenes = with_validation(
         with_hold_out(read_xbd(options.data / "xbd"), training.get("hold_out", ())),
         training["recipe"]["validation"],
     )
-    with tempfile.TemporaryDirectory() as work:
-        accuracy = Accuracy(options.data, options.model, options.split, scenes, Path(work))
+    with tempfile.TemporaryDirectory() as scratch:
+        grader = Grader(options.model, Path(scratch))
+        work = options.work or Path(scratch)
+        accuracy = Accuracy(options.data, grader, options.split, scenes, work, options.events)
         for group in options.only:
             for measure, value in getattr(accuracy, group)():
                 print(f"| {measure} | {value} |", flush=True)
