@@ -257,6 +257,7 @@ def test_fire_on_landfire_rasters_as_downloaded(real):
     found = geodamage.spread(
         **{k: folder / f"{v}.tif" for k, v in layers.items()},
         ignition=ignition,
+        engine="automaton",
         wind_speed=5,
         wind_from=200,
         hours=12,
