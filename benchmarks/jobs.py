@@ -271,8 +271,8 @@ def polygons_skimage(mask: str, output: str) -> Timed:
 def fire(output: str) -> Timed:
     from affine import Affine
 
-    from geodamage.fire.landscape import Landscape, Wind
     from geodamage.fire.automaton import NEVER, Simulator
+    from geodamage.fire.landscape import Landscape, Wind
     from geodamage.grid import Grid
 
     ones, start = np.ones((FIRE_SIDE,) * 2, np.float32), np.zeros((FIRE_SIDE,) * 2, bool)

@@ -15,6 +15,9 @@ from .tracing import Outputs, free_axes, to_onnx
 
 __all__ = ["export_model"]
 
+_OPSET = 18
+"""The oldest that torch exports, so that the most programs can read the files."""
+
 
 def export_model(card: Card, network: torch.nn.Module, path: Path, overwrite: bool) -> list[Path]:
     """Write a model's graphs, with calibration included and the card in their metadata."""
@@ -29,7 +32,7 @@ def export_model(card: Card, network: torch.nn.Module, path: Path, overwrite: bo
         module = Outputs(network, card.temperature.get(basis, 1.0))
         example = made_up_pixels((2, *card.input_shape(basis)[1:]))
         try:
-            graph = onnx.load_from_string(to_onnx(module, example, free_axes(card)))
+            graph = onnx.load_from_string(to_onnx(module, example, free_axes(card), opset=_OPSET))
         except ExportError as error:
             raise ModelError(
                 f"{card.name} cannot be written as ONNX ({error}); run with -v to see more."

@@ -23,6 +23,8 @@ from .weightless import filled
 __all__ = ["Outputs", "free_axes", "to_onnx", "weightless_graph"]
 
 log = logging.getLogger(__name__)
+_OPSET = 20
+"""The first with GELU as one operator, which saves a tenth of a transformer's time."""
 
 
 class Outputs(torch.nn.Module):
@@ -60,14 +62,20 @@ def weightless_graph(network: torch.nn.Module, card: Card, basis: str, features:
 
 
 def to_onnx(
-    module: torch.nn.Module, example: np.ndarray, axes: list[int], integers: bool = False
+    module: torch.nn.Module,
+    example: np.ndarray,
+    axes: list[int],
+    integers: bool = False,
+    opset: int = _OPSET,
 ) -> bytes:
     """Return a module's whole graph, or raise `ExportError`. The input's `axes` are left free.
 
     With `integers`, layers with 8-bit weights use operators that only ONNX Runtime has.
     """
     weights = _weights(module, "")
-    return filled(_weightless(module, example, axes, ""), packed(weights) if integers else weights)
+    return filled(
+        _weightless(module, example, axes, "", opset), packed(weights) if integers else weights
+    )
 
 
 def _weights(module: torch.nn.Module, prefix: str) -> dict[str, np.ndarray]:
@@ -93,7 +101,7 @@ def _quietly() -> Iterator[None]:
 
 
 def _weightless(
-    module: torch.nn.Module, example: np.ndarray, axes: list[int], prefix: str
+    module: torch.nn.Module, example: np.ndarray, axes: list[int], prefix: str, opset: int = _OPSET
 ) -> bytes:
     """Export a module with its weights as further inputs, named without `prefix`."""
     weights = _weights(module.eval(), prefix)
@@ -103,7 +111,7 @@ def _weightless(
     check = made_up_pixels(shape).astype(example.dtype) if axes else example
     try:
         with _quietly():
-            graph = _export(module, example, axes, prefix, set(weights))
+            graph = _export(module, example, axes, prefix, set(weights), opset)
             expected = module(torch.from_numpy(check)).numpy()
         (found,) = open_session(filled(graph, weights)).run(None, {"pixels": check})
     except Exception as error:  # Any network may come here, and fail in any way.
@@ -115,7 +123,12 @@ def _weightless(
 
 
 def _export(
-    module: torch.nn.Module, example: np.ndarray, axes: list[int], prefix: str, weights: set[str]
+    module: torch.nn.Module,
+    example: np.ndarray,
+    axes: list[int],
+    prefix: str,
+    weights: set[str],
+    opset: int,
 ) -> bytes:
     program: Any = torch.onnx.export(
         module,
@@ -123,7 +136,7 @@ def _export(
         input_names=["pixels"],
         output_names=["probabilities"],
         dynamic_shapes=(dict.fromkeys(axes, torch.export.Dim.DYNAMIC),),
-        opset_version=18,
+        opset_version=opset,
         dynamo=True,
         optimize=False,
         verbose=False,
