@@ -117,7 +117,8 @@ def test_a_flight_that_lies_some_metres_off_has_the_same_buildings():
     before = first_run(picture=BEFORE).buildings
     shifted = flight("2024-09-16.tif", picture=BEFORE, shift=(16, -10))
     updated = geodamage.update("out", shifted)
-    assert updated.buildings.geometry[: len(before)].equals(before.geometry)
+    old, kept = paired(before, updated.buildings)
+    assert old.building_id.equals(kept.building_id) and len(old) == len(before)
     new = updated.buildings[len(before) :].translate(-8, -5)
     assert len(new) <= 1 and not new.intersects(before.union_all()).any()
     assert np.median(updated.shifts()[:, :2], axis=0) == pytest.approx([16, -10], abs=1.5)

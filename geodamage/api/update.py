@@ -70,7 +70,7 @@ def update(
         rasters,
         options,
         pre=pre,
-        event_date=record.inventory and record.inventory.event_date,
+        event_date=record.inventory.event_date if record.inventory else None,
         aoi=None if area is None else gpd.GeoDataFrame(geometry=[area], crs=earlier.crs),
     )
     device = device if scheduler else device_for(device)

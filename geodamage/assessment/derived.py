@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import os
 import zipfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,10 +14,20 @@ import pandas as pd
 
 from .record import Derived
 
-__all__ = ["ASIDE", "Outdated", "describe", "free_name", "grades_digest", "outdated", "set_aside"]
+__all__ = [
+    "ASIDE",
+    "MAP_FILES",
+    "Outdated",
+    "describe",
+    "free_name",
+    "grades_digest",
+    "outdated",
+    "set_aside",
+]
 
 ASIDE = "set-aside"
 """The folder for files that are in the way or out of date, and that may hold a user's work."""
+MAP_FILES = ("map.html", "map-tiles")
 # Format 1 kept no list of these, so they are known by a word that geodamage puts in each.
 _MARKS = {
     "report.html": b"geodamage",
@@ -64,19 +74,22 @@ def _contents(path: Path) -> Iterator[bytes]:
 def outdated(
     folder: Path,
     derived: Iterable[Derived],
-    spared: Collection[Path],
+    spared: Iterable[str],
     grades: str | None = None,
     changed_at: float = float("inf"),
 ) -> Outdated:
     """Return the files that do not show the `grades`, which last changed at a POSIX time.
 
-    With no `grades`, all are out of date. Resolved paths that are `spared` never are.
+    With no `grades`, all are out of date. The map, and paths that are `spared`, never are.
     """
-    result, listed = Outdated(), {entry.path: entry for entry in derived}
+    result = Outdated()
+    listed = {entry.path: entry for entry in derived if entry.path not in MAP_FILES}
+    kept = {Path(path).resolve() for path in spared}
     for name in dict.fromkeys([*listed, *_MARKS]):
         path = folder / name
-        is_ours = path.exists() and path.resolve().is_relative_to(folder.resolve())
-        if not is_ours or path.resolve() in spared or path.resolve() == folder.resolve():
+        if not path.exists() or folder.resolve() not in path.resolve().parents:
+            continue
+        if path.resolve() in kept:
             continue
         entry = listed.get(name)
         if entry and entry.grades == grades:

@@ -35,6 +35,18 @@ class Features:
         probabilities[rows[kept]] = self.probabilities[kept]
         return Features(values, probabilities, self.model)
 
+    def with_rows(self, rows: np.ndarray, newer: Features, count: int) -> Features:
+        """Return these, lengthened to `count` rows, with newer ones at the positions `rows`."""
+        result = self.placed(np.arange(len(self.values)), count)
+        newer = newer.placed(rows, count)
+        rows = rows[rows >= 0]
+        result.probabilities[rows] = newer.probabilities[rows]
+        if not result.values.size:  # No building had been graded, so the width was not known.
+            return Features(newer.values, result.probabilities, self.model)
+        if newer.values.size:
+            result.values[rows] = newer.values[rows]
+        return result
+
     def write(self, path: Path, ids: np.ndarray) -> None:
         """Store the rows that were graded, under their buildings' ids."""
         graded = np.isfinite(self.probabilities).all(axis=1)

@@ -17,7 +17,9 @@ _CORRECTED_M = 50.0
 _MAX_SHIFT_M = 12.0
 SHIFT_SPREAD_M = 1.5
 """How far outlines of one building differ by chance."""
-_SHIFT_VOTES, _SHIFT_SHARE, _SHIFT_SAMPLE = 4, 0.4, 1500
+_SHIFT_VOTES = 4
+_SHIFT_SHARE = 0.4
+_SHIFT_SAMPLE = 1500
 
 
 def row_keys(attributes: pd.DataFrame) -> np.ndarray:

@@ -13,7 +13,7 @@ import shapely
 from ..geodesy import reproject, same_crs, to_metres
 from ..grid import Grid
 from . import identity
-from .columns import ADDED, stacked
+from .columns import ADDED, differs, stacked
 from .stored import STATE, StoredAssessment
 
 __all__ = ["Ledger", "origins_of"]
@@ -76,10 +76,11 @@ class Ledger:
 
     def is_edited(self, table: gpd.GeoDataFrame) -> np.ndarray:
         """Tell which rows have been moved or reshaped in a GIS."""
-        ids, shapes = table["building_id"].to_numpy(), table.geometry.to_numpy()
-        edited = origins_of(table)["shape"].to_numpy() != self.origins["shape"].loc[ids].to_numpy()
-        edited[edited] = ~shapely.equals_exact(shapes[edited], self.shapes(ids[edited]), 1e-9)
-        return np.asarray(edited)
+        present = origins_of(table)["shape"]
+        edited = differs(present, self.origins["shape"].loc[present.index])
+        first = self.shapes(present.index[edited])
+        edited[edited] = ~shapely.equals_exact(_from_wkb(present[edited]), first, 1e-9)
+        return edited
 
     def in_crs(self, source: str | None, target: str | None) -> Ledger:
         if same_crs(source, target):

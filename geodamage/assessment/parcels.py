@@ -28,7 +28,8 @@ COLUMNS = (
 _NO_STRUCTURE = "no-structure"
 _OF_THE_GROUND = ("no-geometry", "outside", "no-data", _NO_STRUCTURE)
 _SEEN_WHOLE = 0.9
-_SHARED_ROOF_M2, _SHARED_ROOF_SHARE = 30.0, 0.2
+_SHARED_ROOF_M2 = 30.0
+_SHARED_ROOF_SHARE = 0.2
 
 
 def with_ground_status(

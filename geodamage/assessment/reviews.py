@@ -18,7 +18,7 @@ import shapely
 
 from ..errors import LayerError, OutputError
 from ..files import new_file
-from ..formats.geopackage import add_columns, insert_rows, read_rows, write_layer
+from ..formats.geopackage import add_columns, insert_rows, read_rows, roll_back, write_layer
 from ..formats.styles import outline_style, qml, reviews_style
 from ..geodesy import reproject
 from ..layers.scales import convert
@@ -108,6 +108,7 @@ class Reviews:
         """The CRS of the file itself."""
         if not self.path.exists():
             return self.crs
+        roll_back(self.path)
         try:
             facts = pyogrio.read_info(self.path, "reviews")
         except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -131,7 +131,7 @@ class VerdictLog:
         connection: sqlite3.Connection,
         ids: list[int],
         verdicts: Sequence[str],
-        facts: dict[str, object],
+        facts: Mapping[str, object],
     ) -> list[int]:
         query = f"SELECT building_id, damage FROM buildings WHERE building_id {_AMONG}"
         damage = dict(connection.execute(query, [_listed(ids)]))

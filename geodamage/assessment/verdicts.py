@@ -22,7 +22,9 @@ from .reviews import as_verdicts, now
 
 __all__ = ["Judged", "Ruling", "Verdicts", "added_buildings", "judge", "outcome", "points_on"]
 
-_ON_M, _NEAR_OUTLINE_M, _NEAR_POINT_M = 0.05, 3.0, 8.0
+_ON_M = 0.05
+_NEAR_OUTLINE_M = 3.0
+_NEAR_POINT_M = 8.0
 _ADDED_SIDE_M = 10.0
 _INTACT = GRADES[:2]
 

@@ -35,6 +35,7 @@ __all__ = [
     "keep_other_layers",
     "quoted",
     "read_rows",
+    "roll_back",
     "update_rows",
     "write_layer",
 ]
@@ -92,8 +93,16 @@ def _write_style(path: Path, layer: str, style: str) -> None:
     )
 
 
+def roll_back(path: Path) -> None:
+    """Undo a transaction that a kill cut short. GDAL cannot, as it opens a file only to read."""
+    if path.with_name(f"{path.name}-journal").exists():
+        with database(path) as connection:
+            has_table(connection, "gpkg_contents")
+
+
 def read_rows(path: Path, layer: str) -> gpd.GeoDataFrame:
     """Read a layer by its row numbers, with each column of a type that is written back the same."""
+    roll_back(path)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

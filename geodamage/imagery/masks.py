@@ -101,7 +101,8 @@ def traced(
 
     Only the ground under `extents` is read, at every `step`-th pixel.
     """
-    whole, cut = [], []
+    whole: list[shapely.Geometry] = []
+    cut: list[shapely.Geometry] = []
     for cell in cells_under(extents, mask.grid, _TRACED_SIDE * step):
         page = cell.clipped(mask.grid.box)
         height, width = -(-page.height // step), -(-page.width // step)

@@ -19,6 +19,7 @@ import shapely
 
 from .. import __version__
 from ..assessment.columns import our_columns
+from ..assessment.derived import MAP_FILES
 from ..assessment.history import looks_in
 from ..assessment.identity import row_keys
 from ..assessment.ledger import Ledger, origins_of
@@ -52,7 +53,6 @@ from .photo_index import PHOTO_FILES, UNFINISHED, write_photo_index
 from .publish import FILES, Content, publish
 from .survey import Models, with_scale
 from .table import Buildings, with_far_rows
-from .upkeep import MAP_FILES
 
 __all__ = ["Request", "assess", "shared_listing", "with_short_names"]
 
@@ -228,8 +228,8 @@ class _Run:
             rows, geometry = given.near, given.geometry
             ours = with_far_rows(graded.table, rows, geometry, given.missing, grid)
             theirs = without_collisions(given.frame, our_columns(record))
-        has_ids = given is not None and given.ids is not None
-        ours.insert(0, "building_id", given.ids if has_ids else np.arange(1, len(ours) + 1))
+        ids = given.ids if given else None
+        ours.insert(0, "building_id", np.arange(1, len(ours) + 1) if ids is None else ids)
         record.input_columns = list(theirs.columns)
         table = gpd.GeoDataFrame(pd.concat([ours, theirs], axis=1), geometry=geometry, crs=grid.crs)
         return table, rows, row_keys(theirs)
@@ -248,12 +248,15 @@ class _Run:
         }
         used = {source.name for source in self.job.lead_view.scene.sources}
         layers = {"buildings": request.buildings, "parcels": request.parcels, "aoi": request.aoi}
+        paths = {role: portable(layer.name, folder) for role, layer in layers.items() if layer}
         options = request.layer_options
         return Inputs(
             post=files["post"],
             pre=files.get("pre", []),
             too_coarse=[file.name for file in files["post"] if file.name not in used],
-            **{role: layer and portable(layer.name, folder) for role, layer in layers.items()},
+            buildings=paths.get("buildings"),
+            parcels=paths.get("parcels"),
+            aoi=paths.get("aoi"),
             left_out={
                 role: layer.left_out
                 for role, layer in layers.items()

@@ -82,11 +82,14 @@ def carry_over(
     same_shape = ~differs(before["shape"], origins["shape"]) | (not is_given)
     drawn = edited | np.asarray((old["status"] == ADDED) & old["area_m2"].notna())
     table = _with_edited_shapes(table, old[drawn], same_shape)
+    own = added_columns(earlier)
+    if earlier.record.input_columns is not None:
+        # A column that the user added stays theirs, though it came back in a copy of the result.
+        record.input_columns = [name for name in record.input_columns or [] if name not in own]
     if is_given and record.input_columns == earlier.record.input_columns:
         same_row = ledger.origins["key"].reindex(ids, fill_value=0).to_numpy() == keys
         table = _with_edited_values(table, earlier.buildings, record.input_columns or [], same_row)
 
-    own = added_columns(earlier)
     table = with_columns(table, nullable(old[own]).reindex(ids))
     gone = old[~old["building_id"].isin(ids)]
     history = earlier.verdicts.history

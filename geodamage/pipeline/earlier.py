@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..assessment import derived, parcels
+from ..assessment.derived import MAP_FILES
 from ..assessment.record import FORMAT, RunRecord
 from ..assessment.reviews import Reviews
 from ..assessment.stored import StoredAssessment
@@ -18,7 +19,7 @@ from ..errors import OutputError
 from ..formats.folders import Draft, check_folder, recover
 from ..formats.geopackage import has_other_layers
 from ..versions import require_readable
-from .upkeep import MAP_FILES, tidy_notes
+from .upkeep import tidy_notes
 
 __all__ = ["Earlier"]
 
@@ -126,8 +127,9 @@ class Earlier:
     def make_way(self, draft: Draft, names: Sequence[str], aside: Sequence[str]) -> list[str]:
         """Arrange what becomes of earlier files when `names` are published, and say so."""
         folder, record, ours = self.folder, self.record, self.files
-        spared = {Path(path).resolve() for path in (*self.inputs, *(folder / n for n in MAP_FILES))}
-        stale = derived.outdated(folder, record.derived, spared) if record else derived.Outdated()
+        stale = (
+            derived.outdated(folder, record.derived, self.inputs) if record else derived.Outdated()
+        )
         replaced = [
             n
             for n in (*names, *self._claimed)
@@ -138,10 +140,10 @@ class Earlier:
         if "parcels.gpkg" not in names and self._has_own_parcel_work():
             aside.append("parcels.gpkg")
         aside = list(dict.fromkeys(aside))
-        removed = [
+        dropped = [
             name for name in ("map.html", "changes.csv") if name in ours and name not in names
         ]
-        removed = [name for name in (*stale.untouched, *removed) if name not in aside]
+        removed = [name for name in (*stale.untouched, *dropped) if name not in aside]
         remade = ["map.html"] if "map.html" in ours and "map.html" in names else []
         notes = tidy_notes(remade, removed, aside)
         draft.obsolete.extend(stale.untouched)

@@ -63,6 +63,16 @@ class Content:
     """Earlier files that are part of this assessment as they are."""
     extra_files: Mapping[str, bytes] = field(default_factory=dict)
 
+    def place(self, rows: np.ndarray, shifts: np.ndarray, features: Features | None) -> None:
+        """Lengthen the arrays to fit the table, and put new values in some rows, or -1 for none."""
+        count = len(self.table)
+        self.shifts = np.vstack([self.shifts, np.zeros((count - len(self.shifts), 4))])
+        self.shifts[rows[rows >= 0]] = shifts[rows >= 0]
+        if self.features and features and self.features.model.sha256 == features.model.sha256:
+            self.features = self.features.with_rows(rows, features, count)
+        else:  # Those of two models cannot be mixed.
+            self.features = None
+
 
 def publish(draft: Draft, earlier: Earlier, content: Content, workers: int) -> None:
     """Fill a draft, and arrange for what it outdates to go when it is swapped in."""

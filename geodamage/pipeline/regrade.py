@@ -32,7 +32,6 @@ def content_of(earlier: Earlier) -> Content:
     record = copy.deepcopy(assessment.record)
     record.notes = []
     record.next_id = assessment.next_id
-    record.input_columns = record.input_columns or []
     table = assessment.buildings
     coverage = read_rows(assessment.folder / "coverage.gpkg", "coverage").reset_index(drop=True)
     coverage["name"] = short_names(coverage["name"])

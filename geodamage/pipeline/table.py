@@ -21,7 +21,7 @@ from ..palette import GRADES
 
 __all__ = ["Buildings", "graded_rows", "near_grid", "with_far_rows"]
 
-LARGEST_BUILDING_M2 = 100_000
+_LARGEST_BUILDING_M2 = 100_000
 
 
 @dataclass
@@ -41,13 +41,23 @@ class Buildings:
     ) -> Buildings:
         return cls(shapes, in_aoi, may_pair, area_m2(shapes, grid.crs, grid.unit).round(2))
 
+    @classmethod
+    def none(cls) -> Buildings:
+        return cls(np.zeros(0, object), np.zeros(0, bool), np.zeros(0, bool), np.zeros(0))
+
+    def only(self, rows: np.ndarray) -> Buildings:
+        return Buildings(*(values[rows] for values in vars(self).values()))
+
+    def followed_by(self, others: Buildings) -> Buildings:
+        return Buildings(*map(np.append, vars(self).values(), vars(others).values()))
+
     @property
     def is_line(self) -> np.ndarray:
         return np.asarray(shapely.get_dimensions(self.shapes) == 1)
 
     @property
     def is_too_large(self) -> np.ndarray:
-        return np.asarray(self.area_m2 > LARGEST_BUILDING_M2)
+        return np.asarray(self.area_m2 > _LARGEST_BUILDING_M2)
 
     @property
     def wanted(self) -> np.ndarray:
@@ -115,7 +125,7 @@ def graded_rows(
         source=_chosen([source.name for source in sources], main.origin - 1),
         final_damage=table["damage"],
         needs_review=main.needs_review,
-        image_date=_chosen([s.date and s.date.isoformat() for s in sources], main.origin - 1),
+        image_date=_chosen([str(s.date) if s.date else None for s in sources], main.origin - 1),
     )
     if aligned:
         metres = np.linalg.norm([main.shift, main.drift], axis=2).max(axis=0) * view.grid.gsd

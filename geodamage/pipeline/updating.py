@@ -82,6 +82,8 @@ def add_imagery(
     assessment.open_imagery("pre")  # Without it, the new grades would not be like the others.
     after, notes = _new_sources(assessment, inventory.scene.sources, "post")
     if not after:
+        with draft_folder(folder, [], overwrite=True):
+            pass  # This clears away what an update left when it was killed at its very end.
         return ["This imagery is in the assessment already, so nothing was changed.", *notes]
     before, _ = _new_sources(
         assessment, inventory.before.sources if inventory.before else [], "pre"
@@ -213,7 +215,8 @@ def _take_files(
 ) -> tuple[list[Source], list[Source]]:
     """Put new rasters among the content's. Return the later ones, named, and the others."""
     record, grid, folder = content.record, assessment.grid, assessment.folder
-    named, old = {}, {}
+    named: dict[str, list[Source]] = {}
+    old: dict[str, list[Source]] = {}
     for date, sources in (("post", after), ("pre", before)):
         files = record.inputs.of_date(date)
         opened = content.scenes[date].sources if date in content.scenes else []
@@ -282,7 +285,5 @@ def _read_more_rows(content: Content, assessment: StoredAssessment, after: list[
         )
         record.next_id += len(rows)
         content.table = stacked([content.table, rows])
-        content.shifts = np.vstack([content.shifts, np.zeros((len(rows), 4))])
+        content.place(np.full(len(content.shifts), -1), content.shifts, content.features)
         content.ledger.origins = content.ledger.with_origins(origins_of(rows, row_keys(theirs)))
-        if features := content.features:
-            content.features = features.placed(np.arange(len(features.values)), len(content.table))

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from ..assessment import derived
+from ..assessment.derived import MAP_FILES
 from ..assessment.stored import StoredAssessment
 from ..formats.folders import draft_folder
 from ..pages.web_map import write_map
 from .photo_index import refresh_photo_index
 
-__all__ = ["MAP_FILES", "count", "draft_map", "refresh", "tidy_notes"]
+__all__ = ["count", "draft_map", "refresh", "tidy_notes"]
 
 log = logging.getLogger(__name__)
-MAP_FILES = ("map.html", "map-tiles")
 
 
 def count(assessment: StoredAssessment) -> None:
@@ -72,15 +73,15 @@ def refresh(
 
     Files named in `remaking` are left to the caller. What was done is logged, and returned.
     """
+    if not os.access(assessment.folder, os.W_OK):
+        return []
     assessment.sync()
     folder, record, grades = assessment.folder, assessment.record, assessment.grades_digest
     times = assessment.verdicts.history["reviewed_at"]
     times = pd.to_datetime(times, errors="coerce", utc=True, format="ISO8601").dropna()
     changed_at = times.max().timestamp() + 1 if len(times) else 0.0
-    spared = [*assessment.input_paths(), *(folder / name for name in (*remaking, *MAP_FILES))]
-    stale = derived.outdated(
-        folder, record.derived, {Path(path).resolve() for path in spared}, grades, changed_at
-    )
+    spared = [*assessment.input_paths(), *(str(folder / name) for name in remaking)]
+    stale = derived.outdated(folder, record.derived, spared, grades, changed_at)
     page = folder / "map.html"
     shown = next((entry.grades for entry in record.derived if entry.path == page.name), None)
     remake = page.name not in remaking and page.exists()
