@@ -29,7 +29,7 @@ _WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin", "model.pth", "best_m
 _WEIGHTS_KEYS = ("model_state_dict", "state_dict", "model")
 _WRAPPERS = ("module.", "_orig_mod.", "model.", "net.", "network.")
 """What DataParallel, torch.compile and Lightning put before the names of weights."""
-_NUMPY_NUMBERS = [
+_NUMPY_NUMBERS: list[Any] = [
     np.float64(0).__reduce__()[0],
     np.dtype,
     *(type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")),

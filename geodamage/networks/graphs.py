@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import sys
 import zlib
 from collections.abc import Iterator
@@ -27,13 +28,13 @@ from ..errors import OutputError
 from ..files import new_file
 from .card import Card
 from .modelfile import Model, bundled_models, load_model
-from .weightless import filled
 
 if TYPE_CHECKING:
     import torch
 
 __all__ = ["GraphKind", "bundled_kinds", "graph_for", "network_of"]
 
+log = logging.getLogger(__name__)
 _BUNDLED = Path(__file__).parent.parent / "models"
 
 
@@ -64,6 +65,18 @@ def _cache_folder() -> Path:
 def graph_for(model: Model, basis: str, features: bool) -> bytes:
     """Return a model's graph, or raise `ExportError` if ONNX cannot express it."""
     kind = GraphKind(model.card, basis, features)
+    # The filled graph is kept too, as importing onnx would add half a second to every run.
+    path = _cache_folder() / f"{model.sha256[:32]}-{kind.file_name}.filled"
+    with suppress(OSError, zlib.error):
+        return zlib.decompress(path.read_bytes())
+    graph = _with_weights(model, kind)
+    _keep(path, graph)
+    return graph
+
+
+def _with_weights(model: Model, kind: GraphKind) -> bytes:
+    from .weightless import filled  # imports onnx
+
     weights = load_file(model.path)
     cached = _cache_folder() / kind.file_name
     for path in (_BUNDLED / kind.file_name, cached):
@@ -72,10 +85,16 @@ def graph_for(model: Model, basis: str, features: bool) -> bytes:
             return filled(zlib.decompress(path.read_bytes()), weights)
     from .tracing import weightless_graph  # imports torch
 
-    graph = weightless_graph(model.network(), model.card, basis, features)
-    with suppress(OutputError), new_file(cached) as draft:
-        draft.write_bytes(zlib.compress(graph))
+    log.debug("Exporting %s to ONNX, which is done once for each architecture.", model.path.name)
+    graph = weightless_graph(model.network(), model.card, kind.basis, kind.features)
+    _keep(cached, graph)
     return filled(graph, weights)
+
+
+def _keep(path: Path, graph: bytes) -> None:
+    """Put a graph in the cache, if that can be written. Level 0 adds only a checksum."""
+    with suppress(OutputError), new_file(path) as draft:
+        draft.write_bytes(zlib.compress(graph, 0))
 
 
 def bundled_kinds() -> Iterator[tuple[Model, GraphKind]]:

@@ -15,6 +15,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from ..workers import worker_count
+from . import graphs
 from .answers import ExportError, made_up_pixels
 from .modelfile import Model
 from .onnx_runtime import OnnxRuntime
@@ -109,10 +110,8 @@ def _own(model: Model, device: str, basis: str, features: bool) -> Runtime:
         samples = made_up_pixels((count, *model.card.input_shape(basis)[1:]))
         if runtime := checked_runtime(model.network(), device, samples, features):
             return runtime
-    from .graphs import graph_for
-
     try:
-        return OnnxRuntime(graph_for(model, basis, features))
+        return OnnxRuntime(graphs.graph_for(model, basis, features))
     except ExportError as error:
         log.warning(
             "%s cannot run in ONNX Runtime (%s), so torch runs it, which is slower.",

@@ -12,7 +12,7 @@ from .quantization import LEVELS, STEPS
 
 __all__ = ["filled"]
 
-_CONSTANTS = {
+_CONSTANTS: dict[str, np.ndarray] = {
     "int8.step": np.array(1 / LEVELS, np.float32),
     "int8.zero": np.array(128, np.uint8),
     "int8.last_axis": np.array([-1]),
