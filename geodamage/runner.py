@@ -41,6 +41,8 @@ def _unpacked(data: bytes) -> Arrays:
 
 @dataclass
 class Runner:
+    """The workers of one run. `client` is a Dask client, if they are on a cluster."""
+
     workers: int
     pool: ThreadPoolExecutor
     client: Any
@@ -61,7 +63,8 @@ class Runner:
             for stale in set(self.journal.glob(f"{label}-*")) - {folder}:
                 shutil.rmtree(stale)
             folder.mkdir(exist_ok=True)
-        shared, ahead = job, 2 * self.workers
+        shared = job
+        ahead = 2 * self.workers
         if self.client:
             # A task, unlike scattered data, is computed again if its worker dies.
             shared = self.client.submit(_first, _Opaque(job), key=f"job-{uuid.uuid4().hex}")
@@ -132,9 +135,8 @@ def runner(
     count = worker_count(workers)
     with ExitStack() as stack:
         # GDAL's own default, a share of all memory, would make a run grow with its raster.
-        stack.enter_context(
-            rasterio.Env(**{} if "GDAL_CACHEMAX" in os.environ else {"GDAL_CACHEMAX": _GDAL_CACHE})
-        )
+        settings = {} if "GDAL_CACHEMAX" in os.environ else {"GDAL_CACHEMAX": _GDAL_CACHE}
+        stack.enter_context(rasterio.Env(**settings))
         client = stack.enter_context(_connect(scheduler)) if scheduler else None
         pool = ThreadPoolExecutor(count)
         stack.callback(pool.shutdown, cancel_futures=True)

@@ -195,6 +195,18 @@ def test_timm_and_torchvision_classifiers(tmp_path, in_torch, run, refused):
     assert set(result.buildings["burn"].dropna()) <= {"no", "yes"} and result.counts
 
 
+def test_a_torchvision_segmenter_in_a_lightning_checkpoint(in_torch):
+    torch.manual_seed(0)
+    network = torchvision.models.get_model(
+        "lraspp_mobilenet_v3_large", weights_backbone=None, num_classes=3
+    )
+    weights = {f"model.{name}": value for name, value in network.state_dict().items()}
+    torch.save({"state_dict": {**weights, "mean": IMAGENET[0], "std": IMAGENET[1]}}, "a.ckpt")
+    model = geodamage.convert("a.ckpt", task="cover", classes="a,b,c", gsd=0.5, size=64)
+    network.register_forward_hook(lambda module, inputs, outputs: outputs["out"])
+    assert same_probabilities(model, network, PIXELS, *IMAGENET)
+
+
 def test_grades_in_alphabetical_order_are_put_in_ours(tmp_path):
     pooled = [("GlobalAveragePool", {}), ("Flatten", {})]
     path = graph_file(tmp_path / "a.onnx", [[0] * 3] * 4, [9, 0, 0, 0], (1, 3, 32, 32), pooled)

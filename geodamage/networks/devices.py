@@ -20,7 +20,7 @@ from .answers import NotNumbersError, first_line, is_close, keeps_answers, made_
 from .feeding import Feeder
 from .requests import BatchKind, BlockRequest, ChipsRequest, Request
 from .tiling import FLIPS, BlockWork
-from .transfers import upload
+from .transfers import turn_on, upload
 
 __all__ = [
     "CPU",
@@ -175,7 +175,8 @@ class TorchRuntime:
         by_core = workers is not None and not self._traits.is_accelerator
         if workers is not None and by_core:
             devices = [self._device] * workers
-        network.to(self._device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        with turn_on(self._device):
+            network.to(self._device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
         replicas = [network, *(_replica(network, device) for device in devices[1:])]
         forwards = [partial(_forward, replica, features) for replica in replicas]
         self._feeder = Feeder(list(zip(forwards, devices, strict=True)))

@@ -15,7 +15,7 @@ import torch
 
 from ..errors import ModelError
 from .requests import BatchKind, Request
-from .transfers import is_out_of_memory, wait_for
+from .transfers import is_out_of_memory, turn_on, wait_for
 
 __all__ = ["Feeder", "Forward"]
 
@@ -64,7 +64,7 @@ class _Lane:
             kind = next(iter(self._pending))
             size = self._fitting.get(kind, kind.size)
             try:
-                with torch.inference_mode():
+                with turn_on(self._device), torch.inference_mode():
                     self._fill(kind, size)
                     self._run(kind, size)
             except Exception as error:  # The workers raise it; otherwise they would wait for ever.

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
 
-__all__ = ["download", "is_out_of_memory", "upload", "wait_for"]
+__all__ = ["download", "is_out_of_memory", "turn_on", "upload", "wait_for"]
+
+_MPS_LOCK = threading.Lock()
+
+
+def turn_on(device: torch.device) -> AbstractContextManager[Any]:
+    """Wait for a turn to use a device. MPS must not be given work by two threads at once."""
+    return _MPS_LOCK if device.type == "mps" else nullcontext()
 
 
 def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
