@@ -94,7 +94,8 @@ def test_the_sample_gives_a_sensible_result(detected, given, truth):
     assert len(found) >= 0.95 * len(truth) and len(detected.buildings) <= 1.2 * len(truth)
     assert (expected.grade == found.damage).mean() >= 0.95 and set(found.basis) == {"pre-post"}
     assert (given.buildings.damage == truth.grade).mean() >= 0.95
-    assert "at least" not in detected.summary() + given.summary()
+    assert "Found at least" not in detected.summary() + given.summary()
+    assert f"(needs_review): {given.buildings.needs_review.sum()}." in given.summary()
 
 
 @pytest.mark.parametrize(("block", "workers"), [(64, 3), (900, 1), (4000, 2)])

@@ -12,6 +12,7 @@ import pytest
 from helpers import AFTER, BEFORE, POINTS, read, save
 
 import geodamage
+from geodamage.imagery import ReadError
 from geodamage.pipeline import segmentation
 
 OPTIONS = ["--block", "448", "--workers", "1", "--no-map"]
@@ -101,6 +102,23 @@ def test_after_a_full_disk_only_fresh_blocks_are_reused(tmp_path, full_disk, seg
     result = geodamage.infer(path, output="out", tta=change == "setting")
     assert bool(segmented) == (change != "nothing")
     assert (result.counts["destroyed"] > 20) == (change != "input")
+
+
+def test_a_read_error_keeps_the_finished_blocks(tmp_path, monkeypatch, segmented):
+    record = segmentation.segment_block
+
+    def fail_at_the_third(job, block):
+        if len(segmented) == 2:
+            raise ReadError("The connection broke; try again.")
+        return record(job, block)
+
+    options = {"output": "out", "block": 448, "workers": 1, "map": False}
+    monkeypatch.setattr(segmentation, "segment_block", fail_at_the_third)
+    with pytest.raises(geodamage.ImageryError, match="connection"):
+        geodamage.infer(AFTER, **options)
+    monkeypatch.setattr(segmentation, "segment_block", record)
+    geodamage.infer(AFTER, **options)
+    assert len(segmented) == len(set(segmented)) > 2
 
 
 def test_a_locked_file_leaves_the_earlier_result_whole(detected, copy_of, monkeypatch):

@@ -4,10 +4,13 @@ import itertools
 import os
 import random
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
+import geopandas as gpd
 import pytest
-from helpers import BEFORE
+from helpers import AFTER, BEFORE, OUTLINES
 from incident import (
     GRADES,
     assert_files_agree,
@@ -24,6 +27,7 @@ from incident import (
 
 import geodamage
 from geodamage.assessment.verdict_log import VerdictLog
+from geodamage.formats.folders import check_folder, draft_folder, recover
 from geodamage.pipeline.regrade import regrade
 
 
@@ -163,9 +167,38 @@ def test_verdicts_stay_on_their_buildings_and_all_files_agree(seed, given):
             assert_files_agree("out")
 
 
+def test_a_killed_adapt_runs_again_and_an_update_grades_as_it_taught():
+    labels = gpd.read_file(OUTLINES)
+    labels["grade"] = labels.grade.replace("no-damage", "minor-damage").mask(labels.index < 4)
+    labels = labels.fillna({"grade": "no-damage"})
+    geodamage.infer(AFTER, buildings=OUTLINES, output="out", map=False)
+
+    def adapt():
+        return geodamage.adapt("out", labels=labels, label_field="grade")
+
+    assert killed(adapt, 18) and not geodamage.Assessment("out").counts["minor-damage"] > 20
+    taught = adapt().assessment.buildings
+    assert (taught.damage == "minor-damage").sum() > 20
+    result = geodamage.update("out", shutil.copy(AFTER, "again.tif"))
+    assert (result.buildings.damage == taught.damage).mean() > 0.9
+    assert set(result.buildings.source) == {"again.tif"}
+    assert {"adapted.npz", "adapted.safetensors"} <= set(result.record.files)
+
+
+def test_a_transaction_that_a_kill_cut_short_is_undone():
+    geodamage.infer(flight("a.tif"), buildings=homes(), output="out", map=False)
+    judge("out", {1: "minor-damage"})
+    with closing(sqlite3.connect("out/reviews.gpkg")) as connection:
+        connection.execute("PRAGMA cache_size = 1")
+        connection.execute("DELETE FROM reviews")
+        connection.execute("CREATE TABLE filler AS SELECT zeroblob(500000)")
+        shutil.copytree("out", "killed")
+    assert Path("killed/reviews.gpkg-journal").exists()
+    assert geodamage.Assessment("killed").buildings.final_damage[0] == "minor-damage"
+
+
 def test_after_a_kill_at_any_move_the_folder_is_whole_and_the_command_passes():
     """The swap is the same for every command, so a small one stands for them all."""
-    from geodamage.formats.folders import check_folder, draft_folder, recover
 
     def command(output, names, text, overwrite):
         check_folder(output, names, overwrite)

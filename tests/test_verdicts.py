@@ -1,6 +1,7 @@
 """A verdict stays on its building, whatever happens to the assessment."""
 
 import json
+import os
 import shutil
 import subprocess
 import tarfile
@@ -123,6 +124,20 @@ def test_edits_in_a_gis_are_saved_once_and_last():
         assert_files_agree("out")
 
 
+def test_a_layer_that_a_script_wrote_again_is_still_understood():
+    table = assess().buildings
+    judge("out", {2: "minor-damage"})
+    edited = stored(Path("out"))
+    edited.geometry = [shapely.MultiPolygon(shapely.get_parts(shape)) for shape in edited.geometry]
+    drawn = gpd.GeoDataFrame(geometry=[open_ground(table)[0].buffer(4)], crs=table.crs)
+    Path("out/buildings.gpkg").unlink()
+    pd.concat([edited, drawn.assign(damage="destroyed")]).to_file("out/buildings.gpkg")
+    clean = geodamage.infer("a.tif", tta=True, map=False).buildings
+    again = assess(tta=True).buildings
+    assert again.geometry[:-1].geom_equals(clean.geometry, align=False).all()
+    assert reviews().verdict.tolist() == ["minor-damage", "destroyed"]
+
+
 def test_a_verdict_follows_its_point_to_another_building_or_folder():
     table = by_id(assess(buildings=homes()))
     judge("out", {1: "minor-damage"})
@@ -143,17 +158,24 @@ def test_a_mistyped_grade_is_refused_and_kept(refused):
     assert stored(Path("out")).final_damage[1] == "gone?"
 
 
-def test_edits_in_real_qgis():
-    python = shutil.which("python3", path="/usr/bin")
-    if not python or subprocess.run([python, "-c", "import qgis.core"]).returncode:
-        pytest.skip("QGIS is not installed")
+@pytest.fixture
+def qgis_python():
+    for folder in os.get_exec_path():
+        python = shutil.which("python3", path=folder)
+        probe = [python, "-c", "import qgis.core"]
+        if python and not subprocess.run(probe, capture_output=True).returncode:
+            return python
+    pytest.skip("No Python on PATH has QGIS")
+
+
+def test_edits_in_real_qgis(qgis_python):
     first = assess(buildings=homes())
     spot, other = open_ground(first.buildings, 2)
     judge("out", {2: "major-damage"})
     shapes = [point.buffer(4, cap_style="square").wkt for point in (spot, other)]
     environment = {"QT_QPA_PLATFORM": "offscreen", "HOME": str(Path.cwd())}
     subprocess.run(
-        [python, ROOT / "tests/qgis_edit.py", "out", *shapes], check=True, env=environment
+        [qgis_python, ROOT / "tests/qgis_edit.py", "out", *shapes], check=True, env=environment
     )
     geodamage.update("out", flight("b.tif"))
     result = assess(buildings=homes())

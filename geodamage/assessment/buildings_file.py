@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -59,9 +60,12 @@ class StoredBuildings:
 
     @classmethod
     def read(cls, path: Path, record: RunRecord) -> StoredBuildings:
-        written = _written(path)
+        written = None
+        with suppress(OutputError):  # Reading the rows tells better what is wrong with the file.
+            written = _written(path)
         table = read_rows(path, "buildings")
-        if _written(path) != written:  # A verdict came in meanwhile, and would look typed.
+        # A verdict that came in meanwhile would look typed.
+        if _written(path) != written or written is None:
             return cls.read(path, record)
         if missing := [name for name in _NEEDED if name not in table.columns]:
             raise OutputError(

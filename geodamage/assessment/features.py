@@ -35,16 +35,18 @@ class Features:
         probabilities[rows[kept]] = self.probabilities[kept]
         return Features(values, probabilities, self.model)
 
-    def with_rows(self, rows: np.ndarray, newer: Features, count: int) -> Features:
-        """Return these, lengthened to `count` rows, with newer ones at the positions `rows`."""
+    def with_rows(self, rows: np.ndarray, newer: Features, count: int) -> Features | None:
+        """Return these, lengthened to `count` rows, with newer ones at the positions `rows`.
+
+        Features of two kinds cannot be mixed, and give None.
+        """
+        same_width = self.values.shape[1] == newer.values.shape[1]
+        if not same_width or self.model.sha256 != newer.model.sha256:
+            return None
         result = self.placed(np.arange(len(self.values)), count)
-        newer = newer.placed(rows, count)
-        rows = rows[rows >= 0]
-        result.probabilities[rows] = newer.probabilities[rows]
-        if not result.values.size:  # No building had been graded, so the width was not known.
-            return Features(newer.values, result.probabilities, self.model)
-        if newer.values.size:
-            result.values[rows] = newer.values[rows]
+        kept = rows >= 0
+        result.values[rows[kept]] = newer.values[kept]
+        result.probabilities[rows[kept]] = newer.probabilities[kept]
         return result
 
     def write(self, path: Path, ids: np.ndarray) -> None:

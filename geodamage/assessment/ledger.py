@@ -16,7 +16,7 @@ from . import identity
 from .columns import ADDED, differs, stacked
 from .stored import STATE, StoredAssessment
 
-__all__ = ["Ledger", "origins_of"]
+__all__ = ["Ledger", "as_wkb", "origins_of"]
 
 
 def origins_of(table: gpd.GeoDataFrame, keys: np.ndarray | None = None) -> pd.DataFrame:
@@ -26,14 +26,19 @@ def origins_of(table: gpd.GeoDataFrame, keys: np.ndarray | None = None) -> pd.Da
     is_point = np.asarray((table["status"] == ADDED) & table["area_m2"].isna())
     shapes[is_point] = shapely.centroid(shapes[is_point])
     columns = {
-        "shape": _as_wkb(shapes),
+        "shape": as_wkb(shapes),
         "key": np.zeros(len(table), np.uint64) if keys is None else keys,
     }
     return pd.DataFrame(columns, pd.Index(table["building_id"], name="building_id"))
 
 
-def _as_wkb(shapes: np.ndarray) -> np.ndarray:
-    binary = shapely.to_wkb(shapes)
+def as_wkb(shapes: np.ndarray) -> np.ndarray:
+    """Return WKB that stays the same when a GIS makes a polygon a multipolygon, or gives it a Z."""
+    shapes = shapes.copy()
+    is_multi = shapely.get_type_id(shapes) >= shapely.GeometryType.MULTIPOINT
+    single = is_multi & (shapely.get_num_geometries(shapes) == 1)
+    shapes[single] = shapely.get_geometry(shapes[single], 0)
+    binary = shapely.to_wkb(shapes, output_dimension=2)
     binary[shapely.is_missing(shapes) | shapely.is_empty(shapes)] = b""
     return np.asarray(binary)
 
@@ -87,7 +92,7 @@ class Ledger:
             return self
         shapes = self.shapes(self.origins.index)
         shapes = shapely.transform(shapes, lambda xy: reproject(xy, source, target))
-        return Ledger(self.origins.assign(shape=_as_wkb(shapes)), self.retired.to_crs(target))
+        return Ledger(self.origins.assign(shape=as_wkb(shapes)), self.retired.to_crs(target))
 
     def ids_for(
         self, new: pd.DataFrame, edited: pd.DataFrame, grid: Grid, may_shift: bool

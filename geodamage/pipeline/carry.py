@@ -9,7 +9,7 @@ import shapely
 
 from ..assessment import identity
 from ..assessment.columns import ADDED, differs, nullable, stacked
-from ..assessment.ledger import Ledger, origins_of
+from ..assessment.ledger import Ledger, as_wkb, origins_of
 from ..assessment.parcels import COLUMNS
 from ..assessment.record import RunRecord
 from ..assessment.stored import StoredAssessment
@@ -150,9 +150,7 @@ def with_parcel_columns(parcels: gpd.GeoDataFrame, earlier: StoredAssessment) ->
     if own.empty:
         return parcels
     old = old.to_crs(parcels.crs) if old.crs and parcels.crs else old
-    shapes = [
-        pd.DataFrame({"shape": rows.geometry.to_wkb().fillna(b"")}) for rows in (old, parcels)
-    ]
+    shapes = [pd.DataFrame({"shape": as_wkb(rows.geometry.to_numpy())}) for rows in (old, parcels)]
     earlier_rows, rows = identity.same_rows(*shapes)
     values = nullable(old[own]).loc[earlier_rows].set_axis(rows).reindex(parcels.index)
     return with_columns(parcels, values)

@@ -124,19 +124,19 @@ class Earlier:
             return any(b"saveDateTime" in archive.read(name) for name in archive.namelist())
         return False
 
+    def _foreign(self, names: Sequence[str]) -> list[str]:
+        """Return the files that are in the way of a run, and that no earlier run wrote."""
+        others = {*names, *self._claimed} - {*self.files, "reviews.gpkg"}
+        present = (name for name in sorted(others) if (self.folder / name).exists())
+        return [name for name in present if not name.endswith((".safetensors", ".aux.xml"))]
+
     def make_way(self, draft: Draft, names: Sequence[str], aside: Sequence[str]) -> list[str]:
         """Arrange what becomes of earlier files when `names` are published, and say so."""
         folder, record, ours = self.folder, self.record, self.files
-        stale = (
-            derived.outdated(folder, record.derived, self.inputs) if record else derived.Outdated()
-        )
-        replaced = [
-            n
-            for n in (*names, *self._claimed)
-            if not n.endswith(("reviews.gpkg", ".safetensors", ".aux.xml"))
-        ]
-        foreign = [name for name in replaced if name not in ours and (folder / name).exists()]
-        aside = [*aside, *stale.doubtful, *foreign]
+        stale = derived.Outdated()
+        if record:
+            stale = derived.outdated(folder, record.derived, self.inputs)
+        aside = [*aside, *stale.doubtful, *self._foreign(names)]
         if "parcels.gpkg" not in names and self._has_own_parcel_work():
             aside.append("parcels.gpkg")
         aside = list(dict.fromkeys(aside))

@@ -116,7 +116,7 @@ class Flights:
         return rows, Buildings.of(moved, job.in_aoi(shapes), may_pair, job.grid)
 
     def _corrected(self, graded: Graded) -> Graded:
-        if self.correction is None or graded.features is None or not graded.features.values.size:
+        if self.correction is None or graded.features is None:
             return graded
         chances = self.correction(graded.features.probabilities, graded.features.values)
         table = with_grades(graded.table, chances)

@@ -68,10 +68,8 @@ class Content:
         count = len(self.table)
         self.shifts = np.vstack([self.shifts, np.zeros((count - len(self.shifts), 4))])
         self.shifts[rows[rows >= 0]] = shifts[rows >= 0]
-        if self.features and features and self.features.model.sha256 == features.model.sha256:
+        if self.features and features:
             self.features = self.features.with_rows(rows, features, count)
-        else:  # Those of two models cannot be mixed.
-            self.features = None
 
 
 def publish(draft: Draft, earlier: Earlier, content: Content, workers: int) -> None:

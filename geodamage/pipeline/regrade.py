@@ -17,6 +17,7 @@ from ..assessment.stored import StoredAssessment
 from ..formats.folders import draft_folder
 from ..formats.geopackage import read_rows
 from ..grading import doubt
+from ..imagery import Scene
 from ..palette import CHANCE_COLUMNS
 from .earlier import Earlier
 from .mask_files import Ground
@@ -25,7 +26,7 @@ from .publish import FILES, Content, publish
 __all__ = ["content_of", "regrade"]
 
 
-def content_of(earlier: Earlier) -> Content:
+def content_of(earlier: Earlier, scenes: dict[str, Scene]) -> Content:
     """Return what a folder holds, to be changed and published again."""
     assessment = earlier.assessment
     assert assessment is not None
@@ -35,6 +36,7 @@ def content_of(earlier: Earlier) -> Content:
     table = assessment.buildings
     coverage = read_rows(assessment.folder / "coverage.gpkg", "coverage").reset_index(drop=True)
     coverage["name"] = short_names(coverage["name"])
+    adapted = [name for name in record.files if name.endswith((ADAPTATION_FILE, ".safetensors"))]
     return Content(
         record=record,
         table=table.assign(needs_review=table["building_id"].isin(assessment.stored.doubted)),
@@ -45,11 +47,11 @@ def content_of(earlier: Earlier) -> Content:
         grounds={},
         coverage=coverage,
         aoi=assessment.stored_aoi(),
-        scenes=assessment.scenes,
+        scenes=scenes,
         with_map=earlier.has("map.html"),
         parcels=assessment.parcels,
         changes=assessment.changes,
-        unchanged=[name for name in earlier.files if name == ADAPTATION_FILE],
+        unchanged=[name for name in adapted if (assessment.folder / name).exists()],
     )
 
 
@@ -69,7 +71,7 @@ def regrade(
     earlier = Earlier(folder, assessment.input_paths())
     names = earlier.check([*FILES, *extra_files], overwrite=True)
     with draft_folder(folder, names, overwrite=True) as draft:
-        content = content_of(earlier)
+        content = content_of(earlier, assessment.scenes)
         table = content.table
         fresh = pd.DataFrame(probabilities, ids).reindex(table["building_id"]).to_numpy(float)
         changed = np.isfinite(fresh).all(axis=1) & table["damage"].notna().to_numpy()

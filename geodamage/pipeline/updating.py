@@ -19,7 +19,7 @@ from ..assessment.columns import our_columns, stacked
 from ..assessment.graded_chips import load_used
 from ..assessment.history import CHANGES_FILE, changes_between
 from ..assessment.identity import row_keys
-from ..assessment.ledger import origins_of
+from ..assessment.ledger import as_wkb, origins_of
 from ..assessment.lessons import ADAPTATION_FILE
 from ..assessment.record import InputFile, ModelUsed, StoredGrid
 from ..assessment.reviews import now
@@ -96,7 +96,7 @@ def add_imagery(
     with ExitStack() as stack:
         draft = stack.enter_context(draft_folder(folder, names, overwrite=True))
         stages = stack.enter_context(runner(workers, scheduler, draft.scratch))
-        content = content_of(earlier)
+        content = content_of(earlier, assessment.scenes)
         record, first_table = content.record, content.table
         record.run += 1
         record.updated = now()
@@ -173,9 +173,10 @@ def _models(assessment: StoredAssessment) -> tuple[Models, adaptation.Correction
     by_task = {task: load_used(assessment, used) for task, used in record.models.items()}
     correction = None
     if ADAPTATION_FILE in record.files and (features := assessment.features):
-        with suppress(ModelError):  # The adapted model's own file will do if the first is gone.
+        # The adapted model's own file will do if the first is gone, or gives no features.
+        with suppress(ModelError):
             first = load_used(assessment, features.model)
-            if first.sha256 == features.model.sha256:
+            if first.card.features and first.sha256 == features.model.sha256:
                 by_task["damage"] = first
                 correction = adaptation.Correction.load(assessment.folder / ADAPTATION_FILE)
     outliner = None
@@ -259,22 +260,24 @@ def _read_more_rows(content: Content, assessment: StoredAssessment, after: list[
     if shapely.contains(covered, outlines).all():
         return
 
-    def more(role: str, name: str, known: Sequence[bytes]) -> tuple[NamedLayer, np.ndarray]:
+    def more(role: str, name: str, known: np.ndarray) -> tuple[NamedLayer, np.ndarray]:
         options = LayerOptions(**inputs.layer_options)
         if role == "parcels" and inputs.buildings:
             options = replace(options, layer=None)
         layer = read_buildings(assessment.locate(name), options, grid, outlines, clip=True)
         shapes = in_crs(layer.frame, layer.name, grid.crs)
-        fresh = ~pd.Series(shapely.to_wkb(shapes)).isin(known).to_numpy()
+        fresh = ~pd.Series(as_wkb(shapes)).isin(known).to_numpy()
         inputs.left_out[role] = max(inputs.left_out[role] - int(fresh.sum()), 0)
         return replace(layer, frame=layer.frame[fresh].reset_index(drop=True)), shapes[fresh]
 
     if inputs.parcels and content.parcels is not None and "parcels" in inputs.left_out:
-        layer, shapes = more("parcels", inputs.parcels, content.parcels.geometry.to_wkb())
+        layer, shapes = more("parcels", inputs.parcels, as_wkb(content.parcels.geometry.to_numpy()))
         lots = given_layers.parcel_rows(layer.frame, shapes, grid.crs)
         content.parcels = stacked([content.parcels, lots])
     if inputs.buildings and "buildings" in inputs.left_out:
-        layer, shapes = more("buildings", inputs.buildings, content.ledger.origins["shape"])
+        layer, shapes = more(
+            "buildings", inputs.buildings, content.ledger.origins["shape"].to_numpy()
+        )
         theirs = without_collisions(layer.frame, our_columns(record))
         rows = gpd.GeoDataFrame(theirs, geometry=shapes, crs=content.table.crs).assign(
             building_id=record.next_id + np.arange(len(shapes)),
