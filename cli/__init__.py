@@ -4,28 +4,13 @@ from __future__ import annotations
 
 import logging
 import sys
+from importlib import import_module
 
 import click
 
 from geodamage import GeodamageError, __version__
 
-from . import (
-    adapt,
-    convert,
-    crop,
-    describe,
-    evaluate,
-    explain,
-    infer,
-    map,
-    models,
-    options,
-    report,
-    review,
-    spread,
-    train,
-    update,
-)
+from . import options
 
 __all__ = ["cli", "main"]
 
@@ -40,23 +25,24 @@ def cli() -> None:
     """
 
 
-for _module in (
-    adapt,
-    convert,
-    crop,
-    describe,
-    evaluate,
-    explain,
-    infer,
-    map,
-    models,
-    report,
-    review,
-    spread,
-    train,
-    update,
-):
-    cli.add_command(_module.command)
+_COMMANDS = (
+    "adapt",
+    "convert",
+    "crop",
+    "describe",
+    "evaluate",
+    "explain",
+    "infer",
+    "map",
+    "models",
+    "report",
+    "review",
+    "spread",
+    "train",
+    "update",
+)
+for _name in _COMMANDS:
+    cli.add_command(import_module(f".{_name}", __name__).command)
 
 
 def main(arguments: list[str] | None = None) -> None:

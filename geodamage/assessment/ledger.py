@@ -14,9 +14,14 @@ from ..geodesy import reproject, same_crs, to_metres
 from ..grid import Grid
 from . import identity
 from .columns import ADDED, differs, stacked
-from .stored import STATE, StoredAssessment
+from .stored import FEATURES_FILE, StoredAssessment
 
-__all__ = ["Ledger", "as_wkb", "origins_of"]
+__all__ = ["STATE_FILES", "Ledger", "as_wkb", "origins_of"]
+
+_ORIGINS_FILE = "origins.state"
+_RETIRED_FILE = "retired.state"
+STATE_FILES = (_ORIGINS_FILE, _RETIRED_FILE, FEATURES_FILE)
+"""What later runs need and people do not. The first two are Parquet, and the third safetensors."""
 
 
 def origins_of(table: gpd.GeoDataFrame, keys: np.ndarray | None = None) -> pd.DataFrame:
@@ -58,19 +63,18 @@ class Ledger:
 
     @classmethod
     def read(cls, assessment: StoredAssessment) -> Ledger:
-        table, folder = assessment.buildings, assessment.folder / STATE
-        if not (folder / "origins.parquet").exists():
+        table, folder = assessment.buildings, assessment.folder
+        if not (folder / _ORIGINS_FILE).exists():
             return cls(origins_of(table), table.iloc[:0])
-        origins = pd.read_parquet(folder / "origins.parquet")
+        origins = pd.read_parquet(folder / _ORIGINS_FILE)
         added = table[~table["building_id"].isin(origins.index)]
-        retired = gpd.read_parquet(folder / "retired.parquet")
+        retired = gpd.read_parquet(folder / _RETIRED_FILE)
         retired = retired.set_crs(table.crs, allow_override=True)
         return cls(pd.concat([origins, origins_of(added)]), retired)
 
     def write(self, folder: Path) -> None:
-        (folder / STATE).mkdir(exist_ok=True)
-        self.origins.to_parquet(folder / STATE / "origins.parquet")
-        self.retired.to_parquet(folder / STATE / "retired.parquet", index=False)
+        self.origins.to_parquet(folder / _ORIGINS_FILE)
+        self.retired.to_parquet(folder / _RETIRED_FILE, index=False)
 
     def shapes(self, ids: np.ndarray | pd.Series | pd.Index) -> np.ndarray:
         return _from_wkb(self.origins["shape"].loc[ids])

@@ -34,12 +34,10 @@ from .run_imagery import locate, open_file
 from .syncing import changed_values, save_judged
 from .verdicts import Judged, Verdicts, judge
 
-__all__ = ["FEATURES_FILE", "STATE", "StoredAssessment"]
+__all__ = ["FEATURES_FILE", "StoredAssessment"]
 
 log = logging.getLogger(__name__)
-STATE = "geodamage-state"
-"""The folder for what later runs need and people do not."""
-FEATURES_FILE = f"{STATE}/features.safetensors"
+FEATURES_FILE = "features.state"
 _IMAGED_STEP_M = 2.0
 
 
@@ -207,10 +205,9 @@ class StoredAssessment:
     @cached_property
     def changes(self) -> pd.DataFrame | None:
         """What the last update changed, or None if there has been none."""
-        path = self.folder / STATE / "changes.parquet"
-        return (
-            pd.read_parquet(path) if CHANGES_FILE in self.record.files and path.exists() else None
-        )
+        if CHANGES_FILE in self.record.files and (self.folder / HISTORY_FILE).exists():
+            return read_rows(self.folder / HISTORY_FILE, "changes").reset_index(drop=True)
+        return None
 
     @cached_property
     def features(self) -> Features | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..palette import NOT_ASSESSED
 from .history import CHANGES_FILE
-from .stored import STATE, StoredAssessment
+from .stored import StoredAssessment
 
 __all__ = [
     "MISSED",
@@ -158,7 +158,7 @@ def _accuracy(assessment: StoredAssessment) -> list[str]:
 
 def summary(assessment: StoredAssessment) -> str:
     record = assessment.record
-    files = [name for name in record.files if not name.endswith((".xml", ".vrt", STATE))]
+    files = [name for name in record.files if not name.endswith((".xml", ".vrt", ".state"))]
     lines = [
         *_inputs(assessment),
         *_counts(assessment),

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ..assessment import derived, parcels
 from ..assessment.derived import MAP_FILES
+from ..assessment.ledger import STATE_FILES
 from ..assessment.record import FORMAT, RunRecord
 from ..assessment.reviews import Reviews
 from ..assessment.stored import StoredAssessment
@@ -54,7 +55,9 @@ class Earlier:
         record = self.record
         if record is None:
             return []
-        present = {*record.files, *MAP_FILES} & set(os.listdir(self.folder)) - {"reviews.gpkg"}
+        present = {*record.files, *MAP_FILES, *STATE_FILES} & set(os.listdir(self.folder)) - {
+            "reviews.gpkg"
+        }
         return sorted(name for name in present if not name.endswith(".safetensors"))
 
     def has(self, name: str) -> bool:

@@ -92,7 +92,7 @@ class Flights:
         grids = {}
         for task in self.models.by_task:
             grid = self.grounds[task].grid
-            grids[task] = grid.window(Box.around(*grid.to_pixels(reach, None).bounds))
+            grids[task] = grid.window(Box.around(*shapely.bounds(grid.to_pixels(reach, None))))
         if self.content.aoi is not None:
             area = area.intersection(self.content.aoi)
         pre = self.content.scenes.get("pre")

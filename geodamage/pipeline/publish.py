@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import geopandas as gpd
@@ -18,11 +18,11 @@ from ..assessment import parcels
 from ..assessment.buildings_file import TABLES, StoredBuildings
 from ..assessment.features import Features
 from ..assessment.history import CHANGES_FILE, HISTORY_FILE, seems_rebuilt
-from ..assessment.ledger import Ledger
+from ..assessment.ledger import STATE_FILES, Ledger
 from ..assessment.record import RunRecord
 from ..assessment.reviews import Reviews
 from ..assessment.run_imagery import remember_place
-from ..assessment.stored import FEATURES_FILE, STATE, StoredAssessment
+from ..assessment.stored import FEATURES_FILE, StoredAssessment
 from ..formats import styles
 from ..formats.folders import Draft
 from ..formats.geopackage import keep_other_layers, write_layer
@@ -36,7 +36,7 @@ from .upkeep import count, draft_map
 
 __all__ = ["FILES", "Content", "publish"]
 
-FILES = ("buildings.gpkg", "run.json", "project.qgz", "coverage.gpkg", HISTORY_FILE, STATE)
+FILES = ("buildings.gpkg", "run.json", "project.qgz", "coverage.gpkg", HISTORY_FILE, *STATE_FILES)
 """What every assessment has, beside its masks and reviews.gpkg."""
 
 
@@ -88,15 +88,16 @@ def publish(draft: Draft, earlier: Earlier, content: Content, workers: int) -> N
     content.ledger.write(files)
     del content.ledger  # It holds a copy of every shape, and so will the writer of the layer.
     result = _write_buildings(files, earlier, content)
-    write_layer(files / HISTORY_FILE, "history", content.history, use_arrow=True)
-    _write_state(result, folder, content)
+    _write_history(result, content)
+    if features := content.features:
+        features = replace(features, model=features.model.seen_from(folder))
+        features.write(files / FEATURES_FILE, content.table["building_id"].to_numpy())
     gis_files.write_flood(result)
     gis_files.write_project(result, folder)
     if result.pixel_masks:
         (files / "overlay.jpg").write_bytes(overview(result, masks=True))
     if not (folder / "reviews.gpkg").exists():
         Reviews(files / "reviews.gpkg", result.crs, record.uid).create()
-    record.files = sorted({*os.listdir(files), "reviews.gpkg", "run.json"})
     aside = draft_map(result, folder, files, workers) if content.with_map else []
     record.files = sorted({*os.listdir(files), "reviews.gpkg", "run.json"})
     count(result)
@@ -136,15 +137,11 @@ def _write_buildings(files: Path, earlier: Earlier, content: Content) -> StoredA
     return result
 
 
-def _write_state(result: StoredAssessment, folder: Path, content: Content) -> None:
+def _write_history(result: StoredAssessment, content: Content) -> None:
     files = result.folder
-    if (features := content.features) is not None:
-        features = Features(
-            features.values, features.probabilities, features.model.seen_from(folder)
-        )
-        features.write(files / FEATURES_FILE, content.table["building_id"].to_numpy())
+    write_layer(files / HISTORY_FILE, "history", content.history, use_arrow=True)
     if content.changes is not None:
         content.changes.to_csv(files / CHANGES_FILE, index=False)
-        content.changes.to_parquet(files / STATE / "changes.parquet")
+        write_layer(files / HISTORY_FILE, "changes", content.changes, use_arrow=True)
     result.changes = content.changes
     result.history = content.history
