@@ -63,7 +63,8 @@ def layout_element(
     if crs is not None:
         frame.append(crs)
         _scale_bar(layout)
-    _label(layout, "credits", _literal(" ".join(words.credits)), _Place(92, 185, 195, 20), 7)
+    credits = " ".join(f"{credit.rstrip('.')}." for credit in words.credits)
+    _label(layout, "credits", _literal(credits), _Place(92, 185, 195, 20), 7)
     return layout
 
 
