@@ -64,7 +64,8 @@ def test_ids_and_verdicts_leave_and_return_with_their_buildings():
 
 def test_a_stray_point_takes_its_verdict_with_it():
     points = homes().set_geometry(homes().centroid)
-    stray = points.iloc[[3]].assign(parcel="stray").set_geometry(points.translate(1.5, 0)[[3]])
+    stray = points.iloc[[3]].assign(parcel="stray")
+    points.geometry = points.translate(1.5, 0)
     assess(buildings=pd.concat([stray, points]))
     judge("out", {5: "destroyed", 1: "not-a-building"})
     for listed in (points.to_crs(4326), homes()[::-1]):

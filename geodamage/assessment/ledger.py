@@ -119,8 +119,13 @@ class Ledger:
 
         pair(*identity.same_rows(old, new))
         pair(*identity.same_rows(*(r.loc[r["shape"] != b"", ["shape"]] for r in unpaired())))
-        left, right = unpaired()
-        if len(left) and len(right):
+        # A building that is here today has the first claim on a shape that is merely close.
+        is_retired = np.isin(old_ids, self.retired["building_id"])
+        for claimants in (~is_retired, is_retired):
+            left, right = unpaired()
+            left = left[claimants[left.index]]
+            if left.empty or right.empty:
+                continue
             shapes = [_from_wkb(rows["shape"]) for rows in (right, left)]
             later_shapes, earlier_shapes = to_metres(shapes, grid.crs, grid.unit)
             old_keys, new_keys = (

@@ -13,7 +13,7 @@ from ..assessment.ledger import Ledger, as_wkb, origins_of
 from ..assessment.parcels import COLUMNS
 from ..assessment.record import RunRecord
 from ..assessment.stored import StoredAssessment
-from ..geodesy import reproject
+from ..geodesy import area_m2, reproject
 from ..grid import Grid
 
 __all__ = ["added_columns", "carry_over", "with_columns", "with_parcel_columns"]
@@ -81,7 +81,7 @@ def carry_over(
     is_given = record.outlines == "given"
     same_shape = ~differs(before["shape"], origins["shape"]) | (not is_given)
     drawn = edited | np.asarray((old["status"] == ADDED) & old["area_m2"].notna())
-    table = _with_edited_shapes(table, old[drawn], same_shape)
+    table = _with_edited_shapes(table, old[drawn], same_shape, grid)
     own = added_columns(earlier)
     if earlier.record.input_columns is not None:
         # A column that the user added stays theirs, though it came back in a copy of the result.
@@ -93,9 +93,8 @@ def carry_over(
     table = with_columns(table, nullable(old[own]).reindex(ids))
     gone = old[~old["building_id"].isin(ids)]
     history = earlier.verdicts.history
-    by_people = (gone["status"] == ADDED) | gone.index.isin(
-        history["building_id"][history["added"]]
-    )
+    once_added = history["building_id"][history["added"]]
+    by_people = (gone["status"] == ADDED) | gone.index.isin(once_added)
     gone = gone.assign(status=gone["status"].mask(by_people, ADDED))
     stays = by_people & comparable & _stay(gone, earlier, grid, ground)
     kept = ["building_id", "status", "area_m2", *own, "geometry"]
@@ -105,14 +104,17 @@ def carry_over(
 
 
 def _with_edited_shapes(
-    table: gpd.GeoDataFrame, edited: gpd.GeoDataFrame, allowed: np.ndarray
+    table: gpd.GeoDataFrame, edited: gpd.GeoDataFrame, allowed: np.ndarray, grid: Grid
 ) -> gpd.GeoDataFrame:
     rows = np.flatnonzero(table["building_id"].isin(edited.index) & allowed)
     shapes = table.geometry.to_numpy().copy()
     theirs = edited.geometry.loc[table["building_id"].iloc[rows]].to_numpy()
     alike = shapely.get_dimensions(theirs) == shapely.get_dimensions(shapes[rows])
     shapes[rows[alike]] = theirs[alike]
-    return table.set_geometry(shapes, crs=table.crs)
+    areas = table["area_m2"].to_numpy().copy()
+    measured = rows[alike & np.isfinite(areas[rows])]
+    areas[measured] = area_m2(shapes[measured], grid.crs, grid.unit).round(2)
+    return table.assign(area_m2=areas).set_geometry(shapes, crs=table.crs)
 
 
 def _with_edited_values(
