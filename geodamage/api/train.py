@@ -134,7 +134,7 @@ def train(
         >>> burn = geodamage.train("wildfire-cnn", "training-chips", output="burn", epochs=1,
         ...     settings={"chip.pixels": 32})
         >>> burn.models[0].card.classes
-        ['damaged', 'undamaged']
+        ['undamaged', 'damaged']
     """
     require_range("--seeds", seeds, 1, 100)
     require_range("--folds", folds, 2, 100)

@@ -11,6 +11,7 @@ from torch import nn
 
 from ..errors import ModelError
 from . import classifiers, segmenters, spreaders
+from .blended_grader import BlendedGrader
 from .card import Card
 from .converted import Converted
 from .token_grader import TokenGrader
@@ -33,6 +34,7 @@ _ARCHITECTURES: dict[str, dict[str, Callable[..., nn.Module]]] = {
     "classify": {
         "grader": classifiers.Grader,
         "token-grader": TokenGrader,
+        "blended-grader": BlendedGrader,
         "encoder-head": classifiers.EncoderHead,
         "three-block-cnn": classifiers.ThreeBlockCNN,
         "pca-knn": classifiers.PcaKnn,

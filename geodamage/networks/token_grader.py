@@ -20,6 +20,7 @@ from .token_encoder import TokenEncoder
 __all__ = ["Reading", "TokenGrader"]
 
 _HIDDEN, _CHANGE_HIDDEN = 128, 32
+_FADE = 0.04
 
 
 @dataclass
@@ -60,6 +61,11 @@ class TokenGrader(nn.Module):
 
     centre: torch.Tensor
     gain: torch.Tensor
+    lean: torch.Tensor
+    """What is added to the logits, so that an undamaged grade needs more evidence."""
+    novel_lean: torch.Tensor
+    """What is added as well for an unfamiliar chip, whose damage tends to look too mild."""
+    usual_novelty: torch.Tensor
 
     def __init__(
         self,
@@ -87,7 +93,9 @@ class TokenGrader(nn.Module):
         self.local_change_head = _linear(3 * _CHANGE_HIDDEN, classes, 0.1)
         self.clutter_head = _linear(3 * _HIDDEN, 1, 0.2)
         self.clutter_pair_head = _linear(6 * _HIDDEN + 3 * _CHANGE_HIDDEN, 1, 0.2)
-        self.lean = nn.Parameter(torch.zeros(classes), requires_grad=False)
+        self.register_buffer("lean", torch.zeros(classes))
+        self.register_buffer("novel_lean", torch.zeros(classes))
+        self.register_buffer("usual_novelty", torch.zeros(1))
         self.components = nn.ModuleDict(
             {
                 "appearance": Components(2 * width, 160),
@@ -158,7 +166,7 @@ class TokenGrader(nn.Module):
             clutter_by_date=[self.clutter_head(pooled), self.clutter_head(old_pooled)],
         )
 
-    def blend(self, logits: list[torch.Tensor]) -> torch.Tensor:
+    def mean_of(self, logits: list[torch.Tensor]) -> torch.Tensor:
         return (logits[0] + logits[1]) / 2 + self.lean
 
     def describe(self, reading: Reading, colours: torch.Tensor) -> torch.Tensor:
@@ -173,11 +181,20 @@ class TokenGrader(nn.Module):
         novelty = self.components["appearance"].novelty(groups["appearance"].float())  # type: ignore[operator]
         return torch.cat([*parts, reading.clutter.float(), novelty], 1)
 
-    def _outputs(self, chips: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def graded(self, chips: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the logits, before any adaptation, and the features."""
         reading = self.read(list(self.tokens(chips).unbind(0)), self.cover(chips))
-        logits = self.blend(reading.pair or reading.later).float()
+        logits = self.mean_of(reading.pair or reading.later).float()
         features = self.describe(reading, colour_features(chips))
-        basis = "pre-post" if reading.pair else "post"
+        return logits + self.strangeness(features) * self.novel_lean, features
+
+    def strangeness(self, features: torch.Tensor) -> torch.Tensor:
+        """Return (n, 1), from 0 for a chip like the training data to 1 for one unlike it."""
+        return torch.sigmoid((features[:, -1:] - self.usual_novelty) / _FADE)
+
+    def _outputs(self, chips: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        logits, features = self.graded(chips)
+        basis = "post" if chips.shape[1] < 7 else "pre-post"
         if basis in self.corrections:
             logits = logits + self.corrections[basis](features)
         return logits, features

@@ -68,6 +68,7 @@ class Recipe:
     cloudy: list[str] = field(default_factory=list)
     false_outlines: str = ""
     caution: float = 0.0
+    novel_caution: float = 0.0
     temperature: float = 0.0
     views: int = 20
     cache: str = ""

@@ -148,7 +148,7 @@ class TokenClassification:
         readings = list(self.validation.readings(body, np.arange(len(self.validation.places))))
         found = {}
         for basis in self.card.bases:
-            logits = [body.blend(r.later if basis == "post" else r.pair) for r in readings]
+            logits = [body.mean_of(r.later if basis == "post" else r.pair) for r in readings]
             found[basis] = torch.cat(logits)[:, :classes].softmax(1).cpu().numpy()
         return found
 
@@ -180,3 +180,5 @@ class TokenClassification:
         ]
         card.familiar = appearance.familiar_ranges(rows.columns["traits"][plain], rows.place[plain])
         card.novelty = appearance.usual_novelty(torch.cat(novelty).cpu().numpy(), rows.place[plain])
+        body.usual_novelty[0] = card.novelty
+        body.novel_lean[0] = -self.recipe.novel_caution
