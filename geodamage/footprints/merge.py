@@ -11,6 +11,8 @@ __all__ = ["merge_dates", "remove_overlaps"]
 
 _SAME_BUILDING_M = 3.0
 _SAME_BUILDING_SHARE = 0.25
+_FRAGMENT_M2 = 50.0
+"""A later outline this small, beside an earlier building, is a piece of it or of its debris."""
 
 
 def remove_overlaps(outlines: np.ndarray) -> np.ndarray:
@@ -34,6 +36,8 @@ def merge_dates(
     later, earlier = shapely.STRtree(near).query(after, "intersects")
     common = shapely.area(shapely.intersection(after[later], near[earlier]))
     new = np.bincount(later, common, len(after)) < _SAME_BUILDING_SHARE * shapely.area(after)
+    small = shapely.area(after[later]) * gsd**2 < _FRAGMENT_M2
+    new[later[small]] = False
     for a, b in zip(later[cut_off[earlier]], earlier[cut_off[earlier]], strict=True):
         if after[a].intersection(before[b]).area > 0.5 * min(before[b].area, after[a].area):
             before[b], new[a] = largest_polygon(before[b].union(after[a])), False

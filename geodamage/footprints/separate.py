@@ -20,6 +20,10 @@ _HALO = 96
 _OPENING = np.ones((3, 3), np.uint8)
 _MIN_CORE_M2, _MIN_RIDGE_M2 = 5.0, 1.5
 """The least marker that splits a blob, from a model's cores and from shape alone."""
+_ANNEX_M2, _ANNEX_SHARE = 35.0, 0.15
+"""A core under this area, and this share of its blob's largest, is part of a bigger roof."""
+_DETACHED_CORES = 3
+"""A blob with more cores is a dense block, where small roofs are homes and are never joined."""
 _MIN_HOLE_M2 = 20.0
 _NECK = 0.5
 """With no core to go by, a blob splits where it narrows to this share of its greatest width."""
@@ -82,12 +86,16 @@ def _blobs(
 def _split(blob: np.ndarray, core: np.ndarray, gsd: float) -> Iterator[np.ndarray]:
     """Separate touching buildings by a watershed from markers."""
 
-    least = _MIN_CORE_M2
-    if not core.any():
+    has_core = bool(core.any())
+    if not has_core:
         depth = cv2.distanceTransform(np.pad(blob, 1).view(np.uint8), cv2.DIST_L2, 5)[1:-1, 1:-1]
-        core, least = depth > _NECK * depth.max(), _MIN_RIDGE_M2
+        core = depth > _NECK * depth.max()
     _, markers = cv2.connectedComponents(core.view(np.uint8), connectivity=4)
-    kept = np.flatnonzero(np.bincount(markers.ravel())[1:] * gsd**2 >= least) + 1
+    areas = np.bincount(markers.ravel())[1:] * gsd**2
+    least = _MIN_CORE_M2 if has_core else _MIN_RIDGE_M2
+    if has_core and np.count_nonzero(areas >= least) <= _DETACHED_CORES:
+        least = max(least, min(_ANNEX_M2, _ANNEX_SHARE * areas.max()))
+    kept = np.flatnonzero(areas >= least) + 1
     if len(kept) < 2:
         yield blob
         return

@@ -121,7 +121,7 @@ class _Block:
         ruined = ruined[visibility.has_pair(self.buildings[ruined], self.pre, gsd)]
         for rows, chips in self._chips(ruined, "pre-post"):
             features = _outputs(self.job, "pre-post", chips)[1]
-            found.not_building[rows] = doubt.was_no_building(features)
+            found.not_building[rows] = doubt.may_be_clutter(features)
 
 
 def classify_block(job: ClassifyJob, item: tuple[np.ndarray, np.ndarray]) -> Arrays:
@@ -155,6 +155,9 @@ def classify_block(job: ClassifyJob, item: tuple[np.ndarray, np.ndarray]) -> Arr
         found.needs_review = doubt.needs_review(found.probabilities)
         if card.rejects_outlines:
             block.reject_new_ruins(~may_pair)
+        if card.rejects_outlines and job.roof_finder is None:
+            # A detected ruin that may be a rock or a pond stays in the count, for a person to see.
+            found.needs_review |= (found.classes > 0) & doubt.may_be_clutter(found.features)
     found.needs_review |= found.obscured
     return vars(found)
 

@@ -8,13 +8,14 @@ from ..networks import Card
 from . import appearance
 from .findings import Findings
 
-__all__ = ["is_clutter", "is_obscured", "needs_review", "unfamiliar", "was_no_building"]
+__all__ = ["is_clutter", "is_obscured", "may_be_clutter", "needs_review", "unfamiliar"]
 
 _CLUTTER, _NOVELTY = -2, -1
 """Where these two stand among a grader's features."""
-_GRAVE_ERROR_ABOVE = 0.08
+_GRAVE_ERROR_ABOVE = 0.05
 _CONFIDENCE_BELOW = 0.5
-_CLUTTER_ABOVE = 1.0
+_CLUTTER_ABOVE = 2.5
+"""The log odds that reject an outline. Lower ones would drop about as many ruins as rocks."""
 
 
 def is_obscured(chance: np.ndarray, card: Card) -> np.ndarray:
@@ -27,8 +28,8 @@ def is_clutter(features: np.ndarray) -> np.ndarray:
     return features[:, _CLUTTER] > _CLUTTER_ABOVE
 
 
-def was_no_building(features: np.ndarray) -> np.ndarray:
-    """Tell, from both dates, which ruins were more likely never buildings."""
+def may_be_clutter(features: np.ndarray) -> np.ndarray:
+    """Tell which detected outlines are more likely to be no building than to be one."""
     return features[:, _CLUTTER] > 0
 
 

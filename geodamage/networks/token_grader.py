@@ -14,6 +14,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from ..palette import GRADES
 from .descriptors import COLOUR_FEATURES, Components, colour_features
 from .token_encoder import TokenEncoder
 
@@ -196,7 +197,11 @@ class TokenGrader(nn.Module):
         logits, features = self.graded(chips)
         basis = "post" if chips.shape[1] < 7 else "pre-post"
         if basis in self.corrections:
-            logits = logits + self.corrections[basis](features)
+            # A correction moves chance between the grades, and never to or from obscured.
+            grades, others = logits[:, : len(GRADES)], logits[:, len(GRADES) :]
+            moved = grades + self.corrections[basis](features)[:, : len(GRADES)]
+            grades = moved.log_softmax(1) + grades.logsumexp(1, keepdim=True)
+            logits = torch.cat([grades, others], 1)
         return logits, features
 
     def with_features(self, chips: torch.Tensor) -> torch.Tensor:
