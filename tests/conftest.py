@@ -10,6 +10,8 @@ from helpers import AFTER, BEFORE, OUTLINES
 from hypothesis import settings
 
 import geodamage
+from geodamage.networks import graphs
+from geodamage.networks.answers import ExportError
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -75,7 +77,8 @@ def spawn():
 @pytest.fixture(scope="session")
 def detected(tmp_path_factory):
     """The sample assessed from both dates. Do not change it."""
-    return geodamage.infer(AFTER, pre=BEFORE, output=tmp_path_factory.mktemp("run") / "detected")
+    folder = tmp_path_factory.mktemp("run") / "detected"
+    return geodamage.infer(AFTER, pre=BEFORE, output=folder, device="cpu")
 
 
 @pytest.fixture(scope="session")
@@ -91,6 +94,27 @@ def copy_of(tmp_path):
     return lambda assessment: Path(
         shutil.copytree(assessment.folder, tmp_path / assessment.folder.name)
     )
+
+
+@pytest.fixture
+def in_torch(monkeypatch):
+    """Spare the seconds that an export to ONNX takes."""
+
+    def refuse(*_):
+        raise ExportError("not in this test")
+
+    monkeypatch.setattr(graphs, "graph_for", refuse)
+
+
+@pytest.fixture(scope="session")
+def qgis_python():
+    """A Python that can import QGIS."""
+    for folder in os.get_exec_path():
+        python = shutil.which("python3", path=folder)
+        probe = [python, "-c", "import qgis.core"]
+        if python and not subprocess.run(probe, capture_output=True).returncode:
+            return python
+    pytest.skip("No Python on PATH has QGIS")
 
 
 @pytest.fixture(scope="session")

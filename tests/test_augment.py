@@ -75,7 +75,7 @@ def test_caution_lowers_the_odds_of_no_damage_alone_on_both_bases(tmp_path):
     assert torch.allclose(change, torch.tensor([-2.0, 0, 0, 0, 0]), atol=1e-4)
 
 
-def test_outlines_with_no_labels_are_learnt_as_intact_and_said_so(tmp_path, caplog):
+def test_outlines_with_no_labels_are_learnt_as_intact_and_said_so(tmp_path, caplog, in_torch):
     geodamage.crop(AFTER, OUTLINES, pre=BEFORE, size="30m", label_field="grade", output="chips")
     (tmp_path / "site").mkdir()
     shutil.copy(BEFORE, tmp_path / "site/town.tif")

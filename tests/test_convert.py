@@ -16,23 +16,11 @@ from onnx import TensorProto, helper, numpy_helper
 from safetensors.torch import save_file
 
 import geodamage
-from geodamage.networks import graphs
-from geodamage.networks.answers import ExportError
 from geodamage.networks.runtime import runtime_for
 
 BUILDINGS = ("--task", "footprints", "--classes", "background,building", "--gsd", 0.5)
 PIXELS = noise(64, 96).transpose(1, 2, 0)[None].copy()
 IMAGENET = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-
-
-@pytest.fixture
-def in_torch(monkeypatch):
-    """Spare the seconds that an export to ONNX takes."""
-
-    def refuse(*_):
-        raise ExportError("not in this test")
-
-    monkeypatch.setattr(graphs, "graph_for", refuse)
 
 
 def graph_file(path, kernel, bias, shape=("n", 3, "h", "w"), after=(), before=(), **metadata):

@@ -105,3 +105,20 @@ def test_dates_merge_into_old_new_and_completed_buildings():
     merged, new = footprints.merge_dates(before, np.array([False, True]), after, 0.5)
     assert new.tolist() == [False, False, True]
     assert shapely.bounds(merged)[:, 2].tolist() == [30, 130, 230]
+
+
+def test_a_porch_is_part_of_its_house_but_a_shed_apart_is_a_building():
+    house, porch = shapely.box(50, 50, 90, 84), shapely.box(90, 60, 102, 72)
+    shed = shapely.box(120, 60, 132, 72)
+    found = trace([house, porch, shed])
+    expected = [house.area + porch.area, shed.area]
+    assert sorted(shapely.area(found), reverse=True) == pytest.approx(expected, rel=0.1)
+
+
+def test_debris_beside_an_earlier_building_is_not_a_new_one():
+    house, debris = shapely.box(50, 50, 90, 84), shapely.box(95, 60, 107, 72)
+    neighbour = shapely.box(50, 89, 90, 123)
+    outlines, is_new = footprints.merge_dates(
+        np.array([house]), np.array([False]), np.array([debris, neighbour]), 0.5
+    )
+    assert list(outlines) == [house, neighbour] and is_new.tolist() == [False, True]

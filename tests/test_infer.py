@@ -100,7 +100,9 @@ def test_the_sample_gives_a_sensible_result(detected, given, truth):
 
 @pytest.mark.parametrize(("block", "workers"), [(64, 3), (900, 1), (4000, 2)])
 def test_block_size_and_workers_never_change_the_result(detected, tmp_path, block, workers):
-    result = geodamage.infer(AFTER, pre=BEFORE, block=block, workers=workers, map=False)
+    result = geodamage.infer(
+        AFTER, pre=BEFORE, block=block, workers=workers, map=False, device="cpu"
+    )
     pd.testing.assert_frame_equal(result.buildings, detected.buildings, check_exact=True)
     for name in ("damage.tif", "footprints.tif"):
         assert (result.folder / name).read_bytes() == (detected.folder / name).read_bytes()

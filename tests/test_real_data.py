@@ -129,7 +129,6 @@ GRADED = [
     "cog_rgb.tif",
     "cog_rgba.tif",
     "cogeo.tif",
-    "image_rgb.tif",
     "m_3211605_ne_11_060_20200415.tif",
 ]
 REFUSED = {
@@ -155,7 +154,7 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("name", sorted({*GRADED, *REFUSED}))
+@pytest.mark.parametrize("name", [*GRADED, *REFUSED])
 def test_awkward_rasters_are_graded_or_refused_and_always_cropped(real, refused, name):
     path = real / "rasters" / name
     if name in REFUSED:

@@ -46,7 +46,7 @@ def test_a_chip_gets_the_same_answer_in_any_batch_and_nearly_so_in_torch():
 def test_features_are_computed_once_for_any_number_of_runs(tmp_path, monkeypatch):
     geodamage.crop(AFTER, OUTLINES, pre=BEFORE, size="30m", label_field="grade", output="chips")
     settings = {**TINY_TOKENS, "cache": "features"}
-    options = {"settings": settings, "epochs": 1, "batch_size": 8, "limit": 8}
+    options = {"settings": settings, "epochs": 1, "batch_size": 8, "limit": 8, "device": "cpu"}
     (first,) = geodamage.train("damage", "chips", output="first", **options).models
     monkeypatch.setattr(token_cache.TokenCache, "_encoded", None)
     (second,) = geodamage.train("damage", "chips", output="second", **options).models

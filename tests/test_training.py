@@ -101,7 +101,7 @@ def test_a_model_trained_on_crop_output_runs_beside_others(burn, chips, run, vis
         if load_recipe(name).kind != "spread" and not load_recipe(name).start_from
     ],
 )
-def test_every_recipe_trains_and_runs(name, chips, tiles, tmp_path):
+def test_every_recipe_trains_and_runs(name, chips, tiles, tmp_path, in_torch):
     classify = load_recipe(name).kind == "classify"
     settings = (
         {**SMALL, "frozen_epochs": 0}
@@ -155,9 +155,11 @@ def test_the_nearest_neighbour_model_equals_scikit_learns(chips):
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "muon"])
-def test_an_interrupted_training_resumes_to_the_same_weights(chips, monkeypatch, optimizer):
+def test_an_interrupted_training_resumes_to_the_same_weights(
+    chips, monkeypatch, optimizer, in_torch
+):
     settings = {**SMALL, "monitor": "last", "optimizer": optimizer}
-    options = {"epochs": 3, "batch_size": 8, "settings": settings}
+    options = {"epochs": 3, "batch_size": 8, "settings": settings, "device": "cpu"}
     geodamage.train("wildfire-cnn", chips, output="whole", **options)
     save_checkpoint, saved = loop._save, []
 
@@ -189,7 +191,7 @@ def test_early_stopping_keeps_the_best_epoch(chips, monkeypatch):
     )
 
 
-def test_a_users_recipe_over_seeds_and_folds(chips, run):
+def test_a_users_recipe_over_seeds_and_folds(chips, run, in_torch):
     Path("mine.toml").write_text(
         'task = "use"\nkind = "classify"\nepochs = 1\n[chip]\npixels = 32\nmetres = '
         '24\n[network]\narchitecture = "encoder-head"\nencoder = '
@@ -239,7 +241,7 @@ def fake_xbd(folder):
     return folder
 
 
-def test_xbd_as_downloaded_with_an_event_held_out(tmp_path, refused):
+def test_xbd_as_downloaded_with_an_event_held_out(tmp_path, refused, in_torch):
     data = fake_xbd(tmp_path / "xbd")
     (model,) = geodamage.train(
         "hurricane-siamese", data, hold_out="storm", epochs=1, settings={**SMALL, "samples": 32}

@@ -1,7 +1,6 @@
 """A verdict stays on its building, whatever happens to the assessment."""
 
 import json
-import os
 import shutil
 import subprocess
 import tarfile
@@ -157,16 +156,6 @@ def test_a_mistyped_grade_is_refused_and_kept(refused):
     edit("out", "UPDATE buildings SET final_damage = 'gone?' WHERE building_id = 2")
     assert "'gone?'" in refused("infer", "a.tif", "-o", "out", "--overwrite")
     assert stored(Path("out")).final_damage[1] == "gone?"
-
-
-@pytest.fixture
-def qgis_python():
-    for folder in os.get_exec_path():
-        python = shutil.which("python3", path=folder)
-        probe = [python, "-c", "import qgis.core"]
-        if python and not subprocess.run(probe, capture_output=True).returncode:
-            return python
-    pytest.skip("No Python on PATH has QGIS")
 
 
 def test_edits_in_real_qgis(qgis_python):
