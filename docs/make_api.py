@@ -65,7 +65,7 @@ def blocks(thing):
             yield table((title, "When" if title == "Raises" else "Meaning"), rows)
         elif title == "Example":
             example = re.sub(r" *# doctest:.*", "", text)
-            yield f"```pycon\n{example}\n```"
+            yield f"```\n{example}\n```"  # With a language named, ruff would rewrap it.
         else:
             yield f"**{title}:** {text}" if title else text
 
