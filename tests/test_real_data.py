@@ -117,8 +117,8 @@ def test_a_scene_saved_another_way_gives_the_same_buildings(real, original, tmp_
         pd.testing.assert_frame_equal(found.drop(columns="source"), expected.drop(columns="source"))
     homes = expected[expected.area_m2 > 60]
     first, second = paired(homes, found)
-    assert len(first) >= 0.75 * len(homes)
-    assert second.area_m2.sum() == pytest.approx(first.area_m2.sum(), rel=0.06)
+    assert len(first) >= 0.85 * len(homes)
+    assert second.area_m2.sum() == pytest.approx(first.area_m2.sum(), rel=0.05)
     assert (first.damage == second.damage).mean() >= 0.9
     assert (found.damage == "destroyed").sum() == pytest.approx(
         (expected.damage == "destroyed").sum(), rel=0.15

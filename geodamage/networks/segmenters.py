@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
-from timm.layers import LayerNorm2d
 from torch import nn
 from torch.nn import functional as F
 
@@ -21,27 +20,12 @@ def _double(features: torch.Tensor, factor: int = 2) -> torch.Tensor:
     return F.interpolate(features, scale_factor=factor, mode="bilinear")
 
 
-class _Branch(nn.Module):
-    """A further encoder for a trained U-Net. It adds nothing until it has been trained too."""
-
-    def __init__(self, encoder: str, pretrained: bool, widths: Sequence[int]) -> None:
-        super().__init__()
-        self.encoder, channels = pyramid(encoder, pretrained, _STRIDES)
-        self.norms = nn.ModuleList(LayerNorm2d(count) for count in channels)
-        self.outputs = nn.ModuleList(
-            nn.Conv2d(count, width, 1, bias=False)
-            for count, width in zip(channels, widths, strict=True)
-        )
-        for weight in self.outputs.parameters():
-            nn.init.zeros_(weight)
-
-    def forward(self, image: torch.Tensor) -> list[torch.Tensor]:
-        steps = zip(self.encoder(image), self.norms, self.outputs, strict=True)
-        return [output(norm(level)) for level, norm, output in steps]
-
-
 class LightUNet(nn.Module):
-    """A U-Net made for CPUs: its decoder stops at a quarter of the resolution."""
+    """A U-Net made for CPUs: its decoder stops at a quarter of the resolution.
+
+    With `both_ways`, the trained network also looks at each image turned upside down, and averages
+    the two. That costs twice the time, and makes outlines depend less on how a file was resampled.
+    """
 
     def __init__(
         self,
@@ -49,28 +33,32 @@ class LightUNet(nn.Module):
         pretrained: bool,
         encoder: str,
         widths: Sequence[int] = (32, 64, 96, 128),
-        second_encoder: str = "",
+        both_ways: bool = False,
     ) -> None:
         super().__init__()
+        self.both_ways = both_ways
         self.encoder, channels = pyramid(encoder, pretrained, _STRIDES)
         self.lateral = nn.ModuleList(conv(c, w, 1) for c, w in zip(channels, widths, strict=True))
         self.narrow = nn.ModuleList(conv(w, v, 1) for v, w in pairwise(widths))
         self.mix = nn.ModuleList(nn.Sequential(conv(w, w), conv(w, w)) for w in widths[:-1])
         self.head = nn.Conv2d(widths[0], classes * 4, 3, padding=1)
         nn.init.zeros_(self.head.weight)
-        self.second = _Branch(second_encoder, pretrained, widths) if second_encoder else None
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
+        logits = self._at_half_size(image)
+        if self.both_ways and not self.training:
+            logits = (logits + self._at_half_size(image.flip(2, 3)).flip(2, 3)) / 2
+        return _double(logits)
+
+    def _at_half_size(self, image: torch.Tensor) -> torch.Tensor:
         levels = [
             side(level) for side, level in zip(self.lateral, self.encoder(image), strict=True)
         ]
-        if self.second is not None:
-            levels = [own + more for own, more in zip(levels, self.second(image), strict=True)]
         features = levels.pop()
         for index in reversed(range(len(levels))):
             above = F.interpolate(self.narrow[index](features), scale_factor=2)
             features = self.mix[index](levels[index] + above)
-        return _double(F.pixel_shuffle(self.head(features), 2))
+        return F.pixel_shuffle(self.head(features), 2)
 
 
 class _ResidualUnit(nn.Sequential):

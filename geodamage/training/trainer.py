@@ -96,19 +96,17 @@ def _start(recipe: Recipe, card: Card) -> torch.nn.Module:
     if not recipe.start_from:
         return build(card, pretrained=True)
     earlier = load_model(recipe.start_from)
-    same_network = earlier.card.network.items() <= card.network.items()
-    if not same_network or earlier.card.classes != card.classes:
+    # How a network is run, as against how it is built, may differ.
+    designs = [{**settings, "both_ways": None} for settings in (earlier.card.network, card.network)]
+    if designs[0] != designs[1] or earlier.card.classes != card.classes:
         raise ModelError(
             f"{earlier.path} has another network or classes than the recipe; "
             "start from one that matches."
         )
     card.training["places"] = earlier.card.training.get("places", [])
-    if earlier.card.network == card.network:
-        return earlier.network()
-    # The recipe adds a part, such as a second encoder, which starts from its pretrained weights.
-    network = build(card, pretrained=True)
-    network.load_state_dict(earlier.network().state_dict(), strict=False)
-    return network
+    start = build(card, pretrained=False)
+    start.load_state_dict(earlier.network().state_dict())
+    return start
 
 
 def _with_intact(samples: Sequence[Sample], intact: str) -> list[Sample]:
