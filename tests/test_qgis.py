@@ -21,24 +21,9 @@ from geodamage.palette import GRADE_COLOURS, GRADES, rgb
 
 
 @pytest.fixture(scope="session")
-def qgis():
-    folders = os.environ["PATH"].split(os.pathsep)
-    pythons = dict.fromkeys(
-        filter(None, (shutil.which("python3", path=folder) for folder in folders))
-    )
-    python = next(
-        (
-            p
-            for p in pythons
-            if not subprocess.run([p, "-c", "import qgis.core"], capture_output=True).returncode
-        ),
-        None,
-    )
-    if not python:
-        pytest.skip("No Python on PATH has QGIS")
-
+def qgis(qgis_python):
     def qgis(path):
-        command = [python, Path(__file__).with_name("qgis_probe.py"), path, "qgis.png"]
+        command = [qgis_python, Path(__file__).with_name("qgis_probe.py"), path, "qgis.png"]
         done = subprocess.run(
             command,
             capture_output=True,
