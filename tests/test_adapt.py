@@ -13,7 +13,7 @@ from reviewing import Tab, serving
 
 import geodamage
 from geodamage.grading.adaptation import Learner
-from geodamage.grading.labels import Labels, clearly_helps, macro_f1
+from geodamage.grading.labels import Labels, clearly_helps, scores
 
 
 @pytest.fixture
@@ -69,8 +69,6 @@ def test_a_second_adapt_is_compared_fairly_and_each_can_be_undone(
 def test_no_imagery_is_read(tmp_path, local_habit):
     image = shutil.copy(AFTER, tmp_path)
     geodamage.infer(image, buildings=OUTLINES, output="out", map=False)
-    with serving("out") as server:
-        Tab(server.url).ask("prepare")
     (tmp_path / "after.tif").unlink()
     assert geodamage.adapt("out", labels=local_habit).model
 
@@ -137,7 +135,21 @@ def test_macro_f1_is_that_of_scikit_learn(seed):
 
     truth, called = np.random.default_rng(seed).integers(4, size=(2, 8))
     expected = f1_score(truth, called, labels=np.unique(truth), average="macro")
-    assert macro_f1(truth, called) == pytest.approx(expected)
+    found = scores(np.eye(4)[called], np.eye(4, dtype=bool)[truth])
+    assert found["macro_f1"] == pytest.approx(expected)
+
+
+def test_damaged_or_not_labels_allow_any_grade_of_damage():
+    allowed = np.array([[1, 0, 0, 0], [0, 1, 1, 1], [0, 1, 1, 1], [0, 1, 1, 1]], bool)
+    assert scores(np.eye(4)[[0, 1, 3, 0]], allowed)["accuracy"] == 0.75
+
+
+def test_it_asks_about_doubtful_buildings_of_each_kind():
+    kind, sure = np.arange(300) // 100, np.arange(300) % 2 == 0
+    chances = np.where(sure[:, None], [0.97, 0.01, 0.01, 0.01], [0.4, 0.1, 0.1, 0.4])
+    learner = Learner(np.eye(3)[kind], np.zeros((300, 2)), chances)
+    rows = learner.most_telling(chances, np.array([1]), np.array([101]), 6)
+    assert not sure[rows].any() and set(kind[rows]) == {0, 1, 2} and not {1, 101} & set(rows)
 
 
 def test_neighbours_teach_what_the_features_cannot():

@@ -216,7 +216,6 @@ def test_a_box_on_the_map_grades_the_buildings_in_it(server, given, folder, open
 def test_new_grades_are_kept_with_one_click_and_brought_back(server, given, folder, open_page):
     damage = given.buildings.set_index("building_id").damage
     tab = Tab(server.url)
-    tab.ask("prepare")
     tab.judge(tab.next("sample", 40), lambda n: damage[n].replace("destroyed", "major-damage"))
     page = open_page(server)
     page.click("#keep")
@@ -231,7 +230,6 @@ def test_a_colleague_gives_a_name_and_teaches_a_column(given, folder, open_page,
     monkeypatch.setattr(review_server, "EVERY_ADDRESS", "127.0.0.1")
     name, truth = "<img src=x onerror=alert(1)>", given.buildings.set_index("building_id").grade
     with serving(folder, share=True) as server:
-        Tab(server.url).ask("prepare")
         page = open_page(server)
         page.fill("[name=reviewer]", name)
         page.keyboard.press("Enter")

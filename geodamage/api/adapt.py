@@ -208,7 +208,7 @@ def _teach_column(
         # Stored as labels, they can be seen, changed and added to on the review page.
         names = np.array(classes)[lesson.allowed.argmax(axis=1)][lesson.from_layer]
         own.save_layer(column, lesson.ids[lesson.from_layer].tolist(), names.tolist())
-    adapting.keep_column(learning, lesson)
+    adapting.keep_column(learning, trial)
     outcome = f"Wrote the columns {column} and {column}_confidence into buildings.gpkg."
     if not trial.helps:
         outcome += " They are not clearly better than a guess; more labels may help."

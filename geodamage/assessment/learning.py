@@ -21,11 +21,26 @@ from ..palette import CHANCE_COLUMNS, GRADES
 from .lessons import Lesson, Lessons
 from .stored import StoredAssessment
 
-__all__ = ["MIN_LABELS", "Learning", "Trial", "cross_validated", "has_features"]
+__all__ = ["MIN_LABELS", "Learning", "Trial", "has_features"]
 
 MIN_LABELS = 10
 _PLACE_M = 30
 _FOLDS = 5
+_GOOD_ENOUGH = 0.9
+
+
+def _cross_validated(
+    learner: Learner, taught: Labels, tested: Labels, neighbours: bool
+) -> np.ndarray:
+    """Return the probabilities of the `tested` buildings, from fits to labels of other places."""
+    points = shapely.points(learner.positions[tested.rows])
+    folds = places(shapely.buffer(points, _PLACE_M, quad_segs=1)) % _FOLDS
+    result = np.empty(tested.allowed.shape)
+    for fold in np.unique(folds):
+        held = tested.rows[folds == fold]
+        others = taught.only(~np.isin(taught.rows, held))
+        result[folds == fold] = learner.grade(others, held, neighbours)
+    return result
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,24 @@ class Trial:
     before: dict[str, float]
     after: dict[str, float]
     helps: bool
+    neighbours: bool
+    """Whether to use the neighbours. A model file cannot carry that, so it must earn its place."""
+
+    @classmethod
+    def of(cls, learner: Learner, labels: Labels, before: np.ndarray) -> Trial:
+        """Cross-validate by place, and compare with the labelled buildings' present chances."""
+        alone = _cross_validated(learner, labels, labels, neighbours=False)
+        together = _cross_validated(learner, labels, labels, neighbours=True)
+        has_room = agreement.scores(alone, labels.allowed)["accuracy"] < _GOOD_ENOUGH
+        neighbours = has_room and agreement.clearly_helps(alone, together, labels.allowed)
+        after = together if neighbours else alone
+        return cls(
+            labels,
+            before=agreement.scores(before, labels.allowed),
+            after=agreement.scores(after, labels.allowed),
+            helps=agreement.clearly_helps(before, after, labels.allowed),
+            neighbours=neighbours,
+        )
 
 
 def has_features(assessment: StoredAssessment) -> bool:
@@ -43,17 +76,6 @@ def has_features(assessment: StoredAssessment) -> bool:
     if features is None or not features.values.shape[1]:
         return False
     return bool(np.isfinite(features.probabilities).any())
-
-
-def cross_validated(learner: Learner, taught: Labels, tested: Labels) -> np.ndarray:
-    """Return the probabilities of the `tested` buildings, from fits to labels of other places."""
-    points = shapely.points(learner.positions[tested.rows])
-    folds = places(shapely.buffer(points, _PLACE_M, quad_segs=1)) % _FOLDS
-    result = np.empty(tested.allowed.shape)
-    for fold in np.unique(folds):
-        held = tested.rows[folds == fold]
-        result[folds == fold] = learner.grade(taught.only(~np.isin(taught.rows, held)), held)
-    return result
 
 
 class Learning:
@@ -106,20 +128,15 @@ class Learning:
         """Cross-validate by place. Raise `DatasetError` if the labels are too few or all alike."""
         labels = self.labels(lesson)
         self._require_mix(labels, source)
-        after = cross_validated(self.learner, labels, labels)
         if self.column != "damage":
-            before = np.broadcast_to(labels.allowed.mean(axis=0), after.shape)
+            before = np.broadcast_to(labels.allowed.mean(axis=0), labels.allowed.shape)
         elif self.lessons:
             # The present grades have seen some of these labels, so they are cross-validated too.
-            before = cross_validated(self.learner, self.labels(self.lessons.steps[-1]), labels)
+            last = self.lessons.steps[-1]
+            before = _cross_validated(self.learner, self.labels(last), labels, last.neighbours)
         else:
             before = self._table[list(CHANCE_COLUMNS)].to_numpy(float)[labels.rows]
-        return Trial(
-            labels,
-            before=agreement.scores(before, labels.allowed),
-            after=agreement.scores(after, labels.allowed),
-            helps=agreement.clearly_helps(before, after, labels.allowed),
-        )
+        return Trial.of(self.learner, labels, before)
 
     def _require_mix(self, labels: Labels, source: str) -> None:
         if len(labels) < MIN_LABELS:

@@ -30,6 +30,8 @@ class Lesson:
     allowed: np.ndarray
     from_layer: np.ndarray
     """Which labels came from a layer. The others were verdicts."""
+    neighbours: bool = False
+    """Whether the grades that were kept used the neighbours."""
 
     def labels(self, ids: np.ndarray, layer_only: bool = False) -> Labels:
         """Return the labels on those of the buildings `ids` that have one."""
@@ -89,7 +91,12 @@ class Lessons:
                 run=int(stored["first_run"]),
             )
             steps = [
-                Lesson(stored[f"ids_{n}"], stored[f"allowed_{n}"], stored[f"from_layer_{n}"])
+                Lesson(
+                    ids=stored[f"ids_{n}"],
+                    allowed=stored[f"allowed_{n}"],
+                    from_layer=stored[f"from_layer_{n}"],
+                    neighbours=bool(stored[f"neighbours_{n}"]),
+                )
                 for n in range(int(stored["steps"]))
             ]
         return cls(first, steps)

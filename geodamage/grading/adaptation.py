@@ -1,7 +1,8 @@
 """Learns from a few labels of one event, starting from what the model already believes.
 
 The learner is a multinomial logistic regression with Gaussian priors. Its offset is the model's
-own logits, so with no labels it gives the model's grades, and each label moves it a little.
+own logits, so with no labels it gives the model's grades, and each label moves it a little. Its
+inputs are a building's features and, if asked for, its neighbours' features, grades and labels.
 """
 
 from __future__ import annotations
@@ -12,25 +13,31 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
+from scipy.spatial import KDTree
 from scipy.special import softmax
 
 from .labels import Labels
 
 __all__ = ["Correction", "Learner"]
 
-_COMPONENTS = 64
+_COMPONENTS, _NEAR_COMPONENTS = 128, 32
 _ROWS_FOR_AXES = 4000
 # How far, in logits, each kind of evidence is expected to move a building's grade.
-_FEATURE_SPREAD = 2.0
+_FEATURE_SPREAD = 1.5
 _BIAS_SPREAD = 1.0
-_TRUST_SPREAD = 0.3
-_NEIGHBOUR_SPREADS = {80.0: 0.7, 400.0: 0.7}
+_TRUST_SPREAD = 0.5
+_NEAR_GRADES = 1.0
+_NEAR_FEATURES = 1.3
+_NEIGHBOUR_SPREADS = {80.0: 1.0, 400.0: 1.0}
 """By the size of a neighbourhood in metres."""
-_LEAST_TRUST = 0.05
-_BALANCE = 0.5
+_NEAREST, _FADING_M = 8, 100.0
+_BALANCE = 0.75
 """The power of inverse frequency that weighs a label, so that a rare grade is not drowned."""
-_SHORTLIST = 10
+_SHORTLIST = 30
 """Buildings to ask about are picked from this many times as many doubtful ones."""
+_LONGEST_LIST = 600
+_INFORMATION = 0.25
+"""What one label tells about a logit at most: the variance of a fair coin."""
 
 
 def _logits(probabilities: np.ndarray) -> np.ndarray:
@@ -84,6 +91,18 @@ def _neighbourhoods(positions: np.ndarray) -> sparse.csr_array:
     return sparse.hstack(blocks, format="csr")
 
 
+def _surroundings(positions: np.ndarray, values: np.ndarray, graded: np.ndarray) -> np.ndarray:
+    """Return the mean of the values of each building's nearest neighbours, fading with distance."""
+    rows = np.flatnonzero(graded)
+    nearest = np.arange(2, _NEAREST + 2)  # The first is the building itself.
+    distances, found = KDTree(positions[rows]).query(positions[rows], nearest)
+    weights = np.exp(-distances / _FADING_M).astype(np.float32)
+    weights /= weights.sum(axis=1, keepdims=True) + 0.5
+    pairs = np.repeat(rows, _NEAREST), rows[found.clip(max=len(rows) - 1)].ravel()
+    mixing = sparse.csr_array((weights.ravel(), pairs), shape=(len(values), len(values)))
+    return np.asarray(mixing @ values)
+
+
 class Learner:
     """One event's buildings, ready to be graded again from any labels.
 
@@ -99,24 +118,34 @@ class Learner:
     ) -> None:
         self.positions = positions
         self.probabilities = probabilities
-        self._logits = _logits(probabilities)
         self.graded = np.isfinite(probabilities).all(axis=1)
+        self._logits = _logits(probabilities)
+
         rows = np.flatnonzero(self.graded)
         some = features[rows[:: len(rows) // _ROWS_FOR_AXES + 1]].astype(np.float64)
         self._centre = some.mean(axis=0)
-        scale = some.std(axis=0) + 0.1 * some.std(axis=0).mean() + 1e-9
-        standard = (some - self._centre) / scale
-        variances, axes = np.linalg.eigh(standard.T @ standard / len(some))
+        variances, axes = np.linalg.eigh(
+            (some - self._centre).T @ (some - self._centre) / len(some)
+        )
         length = np.sqrt(max(variances[-_COMPONENTS:].sum(), 1e-9))
-        self._axes = axes[:, -_COMPONENTS:] / scale[:, None] * _FEATURE_SPREAD / length
+        self._axes = axes[:, ::-1][:, :_COMPONENTS] * _FEATURE_SPREAD / length
         points = features.astype(np.float32) @ self._axes.astype(np.float32)
         points -= self._centre @ self._axes
-        self._inputs = np.column_stack([points, np.full(len(points), _BIAS_SPREAD, np.float32)])
+
+        roots = np.sqrt(probabilities) - np.sqrt(probabilities[rows]).mean(axis=0)
+        roots /= np.sqrt(np.square(roots[rows]).sum(axis=1).mean()) + 1e-3
+        traits = [_NEAR_GRADES * roots, _NEAR_FEATURES * points[:, :_NEAR_COMPONENTS]]
+        around = _surroundings(positions, np.hstack(traits, dtype=np.float32), self.graded)
+        bias = np.full(len(points), _BIAS_SPREAD, np.float32)
+        self._inputs = np.column_stack([bias, points, around])
+        self._own_inputs = 1 + points.shape[1]
         self._local = _neighbourhoods(positions)
 
     def _fit(self, labels: Labels, neighbours: bool) -> _Fit:
         allowed, classes = labels.allowed, self._logits.shape[1]
         logits, inputs = self._logits[labels.rows], self._inputs[labels.rows].astype(np.float64)
+        if not neighbours:
+            inputs[:, self._own_inputs :] = 0
         local = self._local[labels.rows]
         corners = np.unique(local.indices) if neighbours else np.zeros(0, int)
         local = local[:, corners]
@@ -127,7 +156,7 @@ class Learner:
 
         def unpack(flat: np.ndarray) -> _Fit:
             dense, near = np.split(flat[1:].reshape(-1, classes), [inputs.shape[1]])
-            return _Fit(1 + _TRUST_SPREAD * flat[0], dense, near)
+            return _Fit(np.exp(_TRUST_SPREAD * flat[0]), dense, near)
 
         def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
             fit = unpack(flat)
@@ -136,7 +165,7 @@ class Learner:
             likelihood = fitting.sum(axis=1, keepdims=True)
             error = (chances - fitting / likelihood) * weights
             slopes = [
-                [_TRUST_SPREAD * (error * logits).sum()],
+                [_TRUST_SPREAD * fit.trust * (error * logits).sum()],
                 (inputs.T @ error).ravel(),
                 (local_transposed @ error).ravel(),
             ]
@@ -147,7 +176,7 @@ class Learner:
         best = unpack(minimize(cost, start, jac=True, method="L-BFGS-B", tol=1e-6).x)
         everywhere = np.zeros((self._local.shape[1], classes))
         everywhere[corners] = best.local
-        return _Fit(max(best.trust, _LEAST_TRUST), best.dense, everywhere)
+        return _Fit(float(best.trust), best.dense, everywhere)
 
     def grade(
         self, labels: Labels, rows: np.ndarray | slice = slice(None), neighbours: bool = True
@@ -162,15 +191,36 @@ class Learner:
     def correction(self, labels: Labels) -> Correction:
         """Return what the labels teach about other ground, where no neighbour has a label."""
         fit = self._fit(labels, neighbours=False)
-        weight = (self._axes @ fit.dense[:-1]).T
-        return Correction(fit.trust, weight, _BIAS_SPREAD * fit.dense[-1] - weight @ self._centre)
+        weight = (self._axes @ fit.dense[1 : self._own_inputs]).T
+        return Correction(fit.trust, weight, _BIAS_SPREAD * fit.dense[0] - weight @ self._centre)
 
-    def most_telling(self, chances: np.ndarray, asked: np.ndarray, count: int) -> np.ndarray:
-        """Return the rows to ask about next: doubtful ones that are unlike each other."""
+    def most_telling(
+        self, chances: np.ndarray, asked: np.ndarray, barred: np.ndarray, count: int
+    ) -> np.ndarray:
+        """Return the rows to ask about next: doubtful ones, unlike those `asked` and each other.
+
+        Each is the one whose label would most reduce the uncertainty of the doubtful buildings.
+        No row that is `asked` or `barred` is given.
+        """
         free = self.graded.copy()
-        free[asked] = False
+        free[asked] = free[barred] = False
+        ranked = np.sort(np.nan_to_num(chances), axis=1)
+        doubt = (1 - (ranked[:, -1] - ranked[:, -2])) ** 2 * _INFORMATION + 1e-6
         rows = np.flatnonzero(free)
-        ranked = np.sort(chances[rows], axis=1)
-        doubt = 1 - (ranked[:, -1] - ranked[:, -2])
-        shortlist = np.argsort(-doubt, kind="stable")[: _SHORTLIST * count]
-        return rows[shortlist][:count]
+        rows = rows[
+            np.argsort(-doubt[rows], kind="stable")[: min(_SHORTLIST * count, _LONGEST_LIST)]
+        ]
+        known, points, weights = self._inputs[asked], self._inputs[rows], doubt[rows]
+        spread = np.linalg.inv(np.eye(known.shape[1]) + _INFORMATION * known.T @ known)
+        between = points @ spread @ points.T
+        chosen: list[int] = []
+        for _ in range(min(count, len(rows))):
+            noise = 1 / weights + between.diagonal()
+            worth = np.square(between) @ weights / noise
+            worth[chosen] = -1
+            best = int(worth.argmax())
+            between -= np.outer(between[best], between[best]) / (
+                1 / _INFORMATION + between[best, best]
+            )
+            chosen.append(best)
+        return rows[chosen]

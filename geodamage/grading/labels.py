@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-__all__ = ["Labels", "clearly_helps", "macro_f1", "scores"]
+__all__ = ["Labels", "clearly_helps", "scores"]
 
-_RESAMPLES = 200
-_SURE = 0.9
+_RESAMPLES = 400
+_SURE = 0.75
 
 
 @dataclass(frozen=True)
@@ -33,39 +33,47 @@ class Labels:
         return Labels(self.rows[chosen], self.allowed[chosen])
 
 
-def _truth_and_call(chances: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each label's class and the predicted one."""
-    truth, called = allowed.argmax(axis=1), chances.argmax(axis=1)
+def _on_one_scale(values: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """Return (n, classes) values, summed into undamaged and damaged if some labels say no more."""
     if allowed.sum(axis=1).max() > 1:
-        # Some labels say only "damaged", so all are scored as damaged or not.
-        return truth.clip(0, 1), called.clip(0, 1)
-    return truth, called
+        return np.column_stack([values[:, 0], values[:, 1:].sum(axis=1)])
+    return values.astype(float)
 
 
-def macro_f1(truth: np.ndarray, called: np.ndarray) -> float:
-    """Return the mean F1 of the classes that occur in the truth.
+def _one_hot(values: np.ndarray) -> np.ndarray:
+    return np.asarray(np.eye(values.shape[1])[values.argmax(axis=1)])
 
-    It is scored hundreds of times for each refit, and scikit-learn's takes 100 times as long.
+
+def _mean_f1(truth: np.ndarray, said: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Return the mean F1 of the classes that occur, for each row of `times` that a label counts.
+
+    `truth` is one-hot. Where `said` holds probabilities, each counts as a part of an answer.
     """
-    classes = int(truth.max()) + 1
-    right = np.bincount(truth[truth == called], minlength=classes)
-    true = np.bincount(truth)
-    said = np.bincount(called, minlength=classes)[:classes]
-    present = true > 0
-    return float(np.mean(2 * right[present] / (true + said)[present]))
+    true, right = times @ truth, times @ (truth * said)
+    f1 = 2 * right / np.maximum(true + times @ said, 1e-9)
+    return np.asarray(f1.sum(axis=-1) / np.count_nonzero(true, axis=-1))
 
 
 def scores(chances: np.ndarray, allowed: np.ndarray) -> dict[str, float]:
-    """Return macro-F1 and accuracy."""
-    truth, called = _truth_and_call(chances, allowed)
-    return {"macro_f1": macro_f1(truth, called), "accuracy": float(np.mean(truth == called))}
+    """Return macro-F1, over the classes that the labels have, and accuracy."""
+    truth = _on_one_scale(_one_hot(allowed), allowed)
+    called = _on_one_scale(_one_hot(chances), allowed)
+    return {
+        "macro_f1": float(_mean_f1(truth, called, np.ones(len(truth)))),
+        "accuracy": float((truth * called).sum() / len(truth)),
+    }
 
 
 def clearly_helps(before: np.ndarray, after: np.ndarray, allowed: np.ndarray) -> bool:
-    """Tell whether macro-F1 rises in nearly every resample of the labels, and so not by luck."""
-    truth, old = _truth_and_call(before, allowed)
-    new = _truth_and_call(after, allowed)[1]
-    rng = np.random.default_rng(0)
-    draws = (rng.integers(len(truth), size=len(truth)) for _ in range(_RESAMPLES))
-    wins = [macro_f1(truth[d], new[d]) > macro_f1(truth[d], old[d]) for d in draws]
-    return bool(np.mean(wins) >= _SURE)
+    """Tell whether a score rises, and not by luck.
+
+    Luck is judged by resampling the labels. That uses the F1 of the probabilities themselves,
+    which with few labels is much steadier than the F1 of the grades.
+    """
+    old, new = scores(before, allowed), scores(after, allowed)
+    if all(new[name] <= old[name] for name in new):
+        return False
+    truth, count = _on_one_scale(_one_hot(allowed), allowed), len(allowed)
+    times = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+    was, now = (_mean_f1(truth, _on_one_scale(c, allowed), times) for c in (before, after))
+    return bool(np.mean(now > was + 1e-9) >= _SURE)

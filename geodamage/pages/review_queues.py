@@ -107,8 +107,9 @@ class Work:
         else:
             rows = least_sure[(free & unjudged)[least_sure]]
             if column.learning:
-                labels = np.flatnonzero(~free | ~unjudged)
-                telling = column.learning.learner.most_telling(chances, labels, ask.count)
+                learner = column.learning.learner
+                asked = np.flatnonzero(learner.graded & ~(free & unjudged))
+                telling = learner.most_telling(chances, asked, asked, ask.count)
                 rows = pd.unique(np.concatenate([telling, rows[: 2 * ask.count]]))
         return [self._building(row, column, chances[row]) for row in rows[: ask.count]]
 

@@ -54,7 +54,7 @@ class FolderSteps:
 
     store_features: Callable[[StoredAssessment], None]
     keep: Callable[[Learning, Lesson, Trial], Path]
-    keep_column: Callable[[Learning, Lesson], None]
+    keep_column: Callable[[Learning, Trial], None]
     undo: Callable[[Learning], None]
     refresh: Callable[[StoredAssessment], list[str]]
 
@@ -251,7 +251,7 @@ class Desk:
                 if visit.column == "damage":
                     self._steps.keep(learning, lesson, trial)
                 else:
-                    self._steps.keep_column(learning, lesson)
+                    self._steps.keep_column(learning, trial)
 
     def restore(self, _: Visit) -> None:
         """Bring back the grades from before the last `keep`."""

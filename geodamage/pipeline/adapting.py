@@ -113,6 +113,7 @@ def _regrade(
     assessment, folder = learning.assessment, learning.assessment.folder
     model = _first_model(assessment)
     correction = learning.learner.correction(trial.labels)
+    chances = learning.learner.grade(trial.labels, neighbours=lessons.steps[-1].neighbours)
     card, content = _adapted_model(model, correction, trial)
     files: dict[str, bytes | None] = {ADAPTATION_FILE: lessons.as_bytes(correction)}
     if output and output.resolve() == model.path.resolve():
@@ -135,9 +136,7 @@ def _regrade(
         path=path.name if path.name in files else str(path.resolve()),
         sha256=hashlib.sha256(content).hexdigest(),
     )
-    regrade(
-        assessment, learning.learner.grade(trial.labels, neighbours=False), used, files, workers
-    )
+    regrade(assessment, chances, used, files, workers)
     return path
 
 
@@ -155,7 +154,8 @@ def keep(
     earlier = learning.lessons or Lessons(
         FirstGrades(learning.ids, chances, record.models["damage"], record.run), []
     )
-    lessons = Lessons(earlier.first, [*earlier.steps, lesson])
+    step = replace(lesson, neighbours=trial.neighbours)
+    lessons = Lessons(earlier.first, [*earlier.steps, step])
     return _regrade(learning, lessons, trial, workers, output, overwrite)
 
 
@@ -181,10 +181,10 @@ def undo(learning: Learning, workers: int) -> None:
     regrade(assessment, chances, model, files, workers)
 
 
-def keep_column(learning: Learning, lesson: Lesson) -> None:
+def keep_column(learning: Learning, trial: Trial) -> None:
     """Write a user's own column and its confidence. A labelled building keeps its label."""
-    labels = learning.labels(lesson)
-    chances = learning.learner.grade(labels)
+    labels = trial.labels
+    chances = learning.learner.grade(labels, neighbours=trial.neighbours)
     chances[labels.rows] = labels.allowed
     names = pd.Series(
         np.array(learning.classes)[np.nan_to_num(chances).argmax(axis=1)], dtype="string"
