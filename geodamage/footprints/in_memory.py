@@ -39,5 +39,7 @@ def candidates(rgb: np.ndarray, gsd: float, model: Model, device: str) -> np.nda
 
     tile = model.card.tile
     plan = tiling.Plan(rgb.shape[1], rgb.shape[0], tile, tiling.default_overlap(tile))
-    classes = tiling.predict_image(plan, rgb, rgb.any(axis=2), runtime_for(model, device), decide)
+    classes = tiling.predict_image(
+        plan, rgb, np.asarray(rgb.any(axis=2)), runtime_for(model, device), decide
+    )
     return outlines_in(classes, gsd, needs_core=False)

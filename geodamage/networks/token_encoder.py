@@ -27,16 +27,14 @@ class TokenEncoder(nn.Module):
 
     def __init__(self, name: str, pretrained: bool, pixels: int, taps: Sequence[int]) -> None:
         super().__init__()
-        self.model: Any = timm.create_model(
-            name, pretrained=pretrained, num_classes=0, img_size=pixels
-        )
-        self.model.blocks = self.model.blocks[: max(taps)]
-        self.taps = list(taps)
-        self.channels = self.model.embed_dim * len(taps)
-        self.grid = self.model.patch_embed.grid_size
+        model: Any = timm.create_model(name, pretrained=pretrained, num_classes=0, img_size=pixels)
+        model.blocks = model.blocks[: max(taps)]
+        self.model, self.taps = model, list(taps)
+        self.channels: int = model.embed_dim * len(taps)
+        self.grid: tuple[int, int] = model.patch_embed.grid_size
         self.requires_grad_(False)
         if pretrained:
-            for layer in self.model.blocks.modules():
+            for layer in model.blocks.modules():
                 if isinstance(layer, nn.Linear):
                     layer.weight.copy_(torch.from_numpy(rounded(layer.weight.numpy())))
 
