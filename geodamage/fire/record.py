@@ -1,10 +1,13 @@
-"""`scenario.json`: what a scenario was made from, so that it can be made again."""
+"""`scenario.json`: what a scenario was made from, so that it can be made again.
+
+It is meant for sharing, so it names files and not their folders.
+"""
 
 from __future__ import annotations
 
 import json
 from dataclasses import asdict, astuple
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from .. import __version__
@@ -21,8 +24,7 @@ FORMAT = 1
 
 def _about_raster(source: Source) -> dict[str, Any]:
     return {
-        "name": source.name,
-        "path": source.path if source.lasting else None,
+        "name": PureWindowsPath(source.name).name,
         "gsd_m": round(source.grid.gsd, 4),
         "crs": crs_name(source.grid.crs),
         "size": (source.grid.width, source.grid.height),
@@ -30,7 +32,7 @@ def _about_raster(source: Source) -> dict[str, Any]:
 
 
 def _about_model(model: Model) -> dict[str, Any]:
-    return {"name": model.card.name, "path": str(model.path), "sha256": model.sha256}
+    return {"name": model.card.name, "file": model.path.name, "sha256": model.sha256}
 
 
 def write_record(

@@ -153,6 +153,8 @@ def classify_block(job: ClassifyJob, item: tuple[np.ndarray, np.ndarray]) -> Arr
     found.not_building[found.obscured & found.paired] = False
     if card.task == "damage":
         found.needs_review = doubt.needs_review(found.probabilities)
+        if card.features:
+            found.needs_review |= (found.classes > 0) & doubt.is_misread(found.features)
         if card.rejects_outlines:
             block.reject_new_ruins(~may_pair)
         if card.rejects_outlines and job.roof_finder is None:

@@ -8,11 +8,19 @@ from ..networks import Card
 from . import appearance
 from .findings import Findings
 
-__all__ = ["is_clutter", "is_obscured", "may_be_clutter", "needs_review", "unfamiliar"]
+__all__ = [
+    "is_clutter",
+    "is_misread",
+    "is_obscured",
+    "may_be_clutter",
+    "needs_review",
+    "unfamiliar",
+]
 
-_CLUTTER, _NOVELTY = -2, -1
-"""Where these two stand among a grader's features."""
+_MISREAD, _CLUTTER, _NOVELTY = -3, -2, -1
+"""Where these three stand among a grader's features."""
 _GRAVE_ERROR_ABOVE = 0.05
+_MISREAD_SHARE = 0.1
 _CONFIDENCE_BELOW = 0.5
 _CLUTTER_ABOVE = 2.5
 """The log odds that reject an outline. Lower ones would drop about as many ruins as rocks."""
@@ -31,6 +39,11 @@ def is_clutter(features: np.ndarray) -> np.ndarray:
 def may_be_clutter(features: np.ndarray) -> np.ndarray:
     """Tell which detected outlines are more likely to be no building than to be one."""
     return features[:, _CLUTTER] > 0
+
+
+def is_misread(features: np.ndarray) -> np.ndarray:
+    """Tell which buildings look badly damaged even in the earlier image, where none was."""
+    return features[:, _MISREAD] > 0.5
 
 
 def needs_review(probabilities: np.ndarray) -> np.ndarray:
@@ -52,4 +65,7 @@ def unfamiliar(found: Findings, card: Card) -> list[str]:
         return words
     if np.median(found.features[graded, _NOVELTY]) > card.novelty:
         words.append("more unusual in what it shows")
+    misread = is_misread(found.features[graded & found.paired])
+    if misread.sum() >= max(_MISREAD_SHARE * len(misread), appearance.MIN_BUILDINGS):
+        words.append("harder to read")
     return words

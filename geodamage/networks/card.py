@@ -55,7 +55,7 @@ class Card:
     sees_obscured: bool = False
     """Whether a classifier has one more output, after its classes, for a hidden building."""
     features: int = 0
-    """How many features a grader gives with its logits. The last two are clutter and novelty."""
+    """How many features a grader gives with its logits. `grading.doubt` reads the last three."""
     rejects_outlines: bool = False
     """Whether the clutter feature was trained: the log odds that an outline is no building."""
     novelty: float | None = None

@@ -106,7 +106,7 @@ class TokenGrader(nn.Module):
                 "likeness": Components(2 * likenesses, likenesses),
             }
         )
-        self.feature_count = sum(part.count for part in self.components.values()) + 2  # type: ignore[misc]
+        self.feature_count = sum(part.count for part in self.components.values()) + 3  # type: ignore[misc]
         bases = ("post", "pre-post") if adapted else ()
         self.corrections = nn.ModuleDict(
             {basis: nn.Linear(self.feature_count, classes) for basis in bases}
@@ -171,7 +171,11 @@ class TokenGrader(nn.Module):
         return (logits[0] + logits[1]) / 2 + self.lean
 
     def describe(self, reading: Reading, colours: torch.Tensor) -> torch.Tensor:
-        """Return each building's features. The last two are its clutter and its novelty."""
+        """Return each building's features.
+
+        The last three are the chance that the earlier image alone is graded as worse than minor
+        damage, the clutter, and the novelty.
+        """
         groups = {**reading.groups, "colour": colours}
         parts = [
             components(groups[name].float())
@@ -180,7 +184,11 @@ class TokenGrader(nn.Module):
             for name, components in self.components.items()
         ]
         novelty = self.components["appearance"].novelty(groups["appearance"].float())  # type: ignore[operator]
-        return torch.cat([*parts, reading.clutter.float(), novelty], 1)
+        misread = torch.zeros_like(novelty)
+        if reading.earlier:
+            chances = self.mean_of(reading.earlier).float()[:, : len(GRADES)].softmax(1)
+            misread = chances[:, GRADES.index("major-damage") :].sum(1, keepdim=True)
+        return torch.cat([*parts, misread, reading.clutter.float(), novelty], 1)
 
     def graded(self, chips: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the logits, before any adaptation, and the features."""

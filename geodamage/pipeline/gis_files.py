@@ -117,7 +117,7 @@ def _print_layout(result: StoredAssessment) -> PrintLayout:
     credits = [
         *(f"Imagery: {licence}" for licence in licences),
         *(f"Building outlines: {credit}" for credit in record.credits),
-        *(f"Model {model.name}: {model.data} {model.terms}" for model in record.models.values()),
+        *(f"Model {model.name}: {model.data}. {model.terms}" for model in record.models.values()),
         "Made with geodamage.",
     ]
     return PrintLayout(
