@@ -26,7 +26,7 @@ REASONS = {
     "no-data": "less than half visible",
     "no-geometry": "no position given",
     "too-coarse": "only on imagery that is too coarse",
-    "obscured": "under cloud, smoke or trees",
+    "obscured": "under cloud, smoke, shadow or trees",
     "not-an-outline": "given as a line, not as an outline or a point",
     "too-large": "far larger than any building",
     "added": "added by a person, who gave no grade",
