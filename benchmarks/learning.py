@@ -77,11 +77,11 @@ class Event:
 
 
 def assess(data: Path, name: str, work: Path, path: Path) -> None:
-    """Save what a grader that left an event out makes of that event's labelled buildings."""
+    """Save what a grader that left an event out makes of that event's training scenes."""
     grader = Grader(left_out_model(data, name, work), work / name)
     parts = []
     for number, scene in enumerate(read_xbd(data / "xbd")):
-        if name not in scene.event or not len(scene.features):
+        if name not in scene.event or scene.split != "train" or not len(scene.features):
             continue
         given = outlines(scene)
         result = grader.infer(scene.image, pre=scene.pre, buildings=given)
@@ -262,7 +262,7 @@ def main() -> None:
     parser.add_argument("--results", type=Path, help="The graders' results. [default: in --work]")
     parser.add_argument("--events", nargs="+", choices=EVENTS, default=EVENTS)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups)
-    parser.add_argument("--side", type=int, default=4, help="Scenes along the page's mosaic.")
+    parser.add_argument("--side", type=int, default=3, help="Scenes along the page's mosaic.")
     options = parser.parse_args()
     results, events = options.results or options.work / "learning", []
     if {"gain", "interval"} & set(options.only):

@@ -56,5 +56,5 @@ class Baseline:
         taught = self.truth[labelled]
         if len(set(taught)) == 1:
             return np.full(len(scored), taught[0])
-        model = LogisticRegression(C=0.1, class_weight="balanced", max_iter=300)
+        model = LogisticRegression(C=0.1, class_weight="balanced", max_iter=2000)
         return model.fit(self.features[labelled], taught).predict(self.features[scored])
