@@ -37,7 +37,7 @@ def town(folder, pitch):
 @pytest.mark.parametrize(("pitch", "has_room"), [(70, True), (20, False)])
 def test_a_razed_building_is_open_ground_now_and_a_roof_before(tmp_path, pitch, has_room):
     chips = Chips([town(tmp_path, pitch)], load_model("damage").card, 1)
-    task = Classification(chips, chips, load_recipe("damage-convnext", {**PLAIN, "razed": 0.5}))
+    task = Classification(chips, chips, load_recipe("damage-convnext", {**PLAIN, "razed": 0.17}))
     inputs, labels = task.batch(np.random.default_rng(0), np.arange(len(chips.labels)))
     assert set(labels) == ({0, 3} if has_room else {0})
     for chip, label in zip(inputs, labels, strict=True):

@@ -11,7 +11,7 @@ import segmentation_models_pytorch as smp
 import timm
 import torch
 import torchvision
-from helpers import AFTER, OUTLINES, noise, read, save
+from helpers import AFTER, BEFORE, OUTLINES, noise, read, save
 from onnx import TensorProto, helper, numpy_helper
 from safetensors.torch import save_file
 
@@ -110,9 +110,12 @@ def test_deepness_metadata_is_read(tmp_path, run):
 
 
 def test_a_converted_segmenter_gets_separation_grading_and_all_outputs(tmp_path, run, detected):
-    pixels = np.full((3, 200, 300), 90, np.uint8)
-    pixels[0, 40:70, 40:70] = pixels[0, 40:70, 76:106] = pixels[0, 52:58, 70:76] = 220
-    pixels[0, 120:150, 200:240] = 220
+    # A flat drawing would look like cloud to the grader, so this is the sample in grey.
+    pixels = read(BEFORE)[[1, 1, 1], :200, :300] // 2 + 40
+    roofs = np.zeros((200, 300), bool)
+    roofs[40:70, 40:70] = roofs[40:70, 76:106] = roofs[52:58, 70:76] = True
+    roofs[120:150, 200:240] = True
+    pixels[0, roofs] += 60
     run("convert", red_roofs(tmp_path / "a.onnx", shape=(1, 3, 128, 128)), *BUILDINGS, "-o", "m")
     result = geodamage.infer(save(tmp_path / "in.tif", pixels), model="m", output="out")
     assert len(result.buildings) == 3, "two roofs that touch are told apart"

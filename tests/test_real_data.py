@@ -23,10 +23,10 @@ SCENE = "xbd/images/santa-rosa-wildfire_00000242_{}_disaster.tif"
         (
             "footprints",
             "xbd",
-            {"F1 a building, pre-event images": 0.65, "F1 a building, post-event images": 0.51},
+            {"Building F1, pre-event images": 0.67, "Building F1, post-event images": 0.53},
         ),
-        ("damage", "xbd", {"Macro-F1, both images": 0.65, "Macro-F1, post-event image only": 0.63}),
-        ("flood", "floodnet", {"Mean IoU without background, test images": 0.64}),
+        ("damage", "xbd", {"Macro-F1, both images": 0.65, "Macro-F1, post-event image only": 0.64}),
+        ("flood", "floodnet", {"Mean IoU without background, test images": 0.67}),
     ],
 )
 def test_the_bundled_models_hold_their_floors_and_their_cards_are_true(real, model, data, floors):
@@ -35,6 +35,27 @@ def test_the_bundled_models_hold_their_floors_and_their_cards_are_true(real, mod
     assert not result.notes, "a test place was trained on"
     assert all(scores[name] >= floor for name, floor in floors.items()), scores
     assert scores == pytest.approx({name: card.scores[name] for name in scores}, abs=0.005)
+
+
+@pytest.mark.parametrize("site", ["austin", "kampala"])
+def test_a_dry_town_is_not_called_flooded(real, site):
+    mask = geodamage.infer(real / f"footprints/{site}.tif", model="flood", map=False).run["masks"]
+    shares = dict(zip(mask["flood"]["classes"], mask["flood"]["shares"], strict=True))
+    assert shares["water"] + shares["flooded-road"] + shares["flooded-building"] < 0.02
+
+
+def test_most_collapsed_homes_in_sharp_photos_are_found_or_flagged(real, tmp_path):
+    files = sorted((real / "aerial-quake/destroyed").iterdir())[::5]
+    chips = [np.asarray(Image.open(file).resize((88, 88))) for file in files]
+    row = np.hstack([np.pad(chip, [(88, 88), (88, 88), (0, 0)], "symmetric") for chip in chips])
+    transform = Affine(0.2, 0, 540_000, 0, -0.2, 4_300_000)
+    squares = [shapely.box(264 * n + 103, 103, 264 * n + 161, 161) for n in range(len(chips))]
+    homes = gpd.GeoSeries(squares, crs=32610).affine_transform(transform.to_shapely())
+    raster = save(tmp_path / "a.tif", row.transpose(2, 0, 1), transform)
+    result = geodamage.infer(raster, buildings=homes, map=False)
+    table = result.buildings
+    assert ((table.damage == "no-damage") & ~table.needs_review).mean() < 0.15
+    assert result.run["unfamiliar"]
 
 
 def test_sharp_orchards_are_not_taken_for_roofs(real):

@@ -118,7 +118,8 @@ def cut_all(runner: Runner, job: ChipJob, places: dict[int, Place], folder: Path
     results = runner.map("chips", cut_batch, job, [[places[row] for row in b] for b in batches])
     cuts: dict[int, Cut] = {}
     for batch, result in zip(batches, results, strict=True):
-        for key, data in result.items():
+        # Sorted, the key of a chip's facts comes before those of its files.
+        for key, data in sorted(result.items()):
             position, *file = key.split()
             row = batch[int(position)]
             if file:

@@ -30,6 +30,12 @@ class ClassifyJob:
     align: bool
     roof_finder: Model | None
     """The model that shows where the roofs are, to align outlines that came from elsewhere."""
+    checks_outlines: bool = False
+    """Whether the bundled footprint model found the outlines. A grader knows only its mistakes."""
+
+    @property
+    def rejects_outlines(self) -> bool:
+        return self.checks_outlines and self.model.card.rejects_outlines
 
 
 def _align(
@@ -109,7 +115,7 @@ class _Block:
             found.traits[rows] = appearance.measure(chips)
             if card.sees_obscured:
                 found.obscured[rows] = doubt.is_obscured(chances[:, classes], card)
-            if card.rejects_outlines:
+            if self.job.rejects_outlines:
                 found.not_building[rows] = doubt.is_clutter(features)
 
     def reject_new_ruins(self, later_only: np.ndarray) -> None:
@@ -155,9 +161,8 @@ def classify_block(job: ClassifyJob, item: tuple[np.ndarray, np.ndarray]) -> Arr
         found.needs_review = doubt.needs_review(found.probabilities)
         if card.features:
             found.needs_review |= (found.classes > 0) & doubt.is_misread(found.features)
-        if card.rejects_outlines:
+        if job.rejects_outlines:
             block.reject_new_ruins(~may_pair)
-        if card.rejects_outlines and job.roof_finder is None:
             # A detected ruin that may be a rock or a pond stays in the count, for a person to see.
             found.needs_review |= (found.classes > 0) & doubt.may_be_clutter(found.features)
     found.needs_review |= found.obscured
@@ -182,6 +187,7 @@ def from_classifier(
         job.model.sha256,
         job.device,
         job.align,
+        job.rejects_outlines,
         job.roof_finder and job.roof_finder.sha256,
         digest.hexdigest(),
     )

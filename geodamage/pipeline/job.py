@@ -190,8 +190,12 @@ class Job:
         pre = (
             view_for(self.pre, model, view.grid) if self.pre and "pre-post" in card.bases else None
         )
-        finder = None if self.models.outliner else self.roof_finder()
-        job = ClassifyJob(view, pre, model, self.settings.device, self._aligns, finder)
+        outliner = self.models.outliner
+        finder = None if outliner else self.roof_finder()
+        checks = bool(
+            outliner and outliner.is_bundled and footprint_task.is_footprints(outliner.card)
+        )
+        job = ClassifyJob(view, pre, model, self.settings.device, self._aligns, finder, checks)
         may_pair = buildings.may_pair | ("post" not in card.bases)
         found = from_classifier(runner, job, pixels, chosen, may_pair)
         # What the newest flight does not show clearly, an older one may.
