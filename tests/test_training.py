@@ -16,7 +16,7 @@ import geodamage
 from geodamage.datasets.layouts import read_data
 from geodamage.datasets.splits import fold_of, with_validation
 from geodamage.networks.runtime import runtime_for
-from geodamage.pages.heat_maps import contact_sheet
+from geodamage.pages.heat_maps import Panel, contact_sheet
 from geodamage.training import loop
 from geodamage.training.recipes import bundled_recipes, load_recipe
 
@@ -353,8 +353,8 @@ def test_bad_recipes_and_model_files(chips, burn, refused):
 def test_the_contact_sheet_outlines_the_building_that_was_graded():
     chip = np.zeros((80, 80, 4), np.uint8)
     chip[20:60, 30:50, 3] = 255
-    sheet = np.array(contact_sheet([("", chip, np.zeros((1, 80, 80)))]))
-    rows, cols = np.nonzero(sheet[42:202, 12:172, 0])
+    sheet = np.array(contact_sheet([Panel([], chip, np.zeros((1, 80, 80)), ["a.tif"])], []))
+    rows, cols = np.nonzero(sheet[-172:-12, 12:172, 0])
     assert (rows.min(), rows.max(), cols.min(), cols.max()) == (40, 119, 60, 99)
     assert len(rows) < 250
 

@@ -25,9 +25,8 @@ from ..grid import Grid
 from ..imagery import windows
 from ..layers import column_named
 from ..networks import Model, load_model
-from ..networks.devices import TorchRuntime, resolve_devices
 from ..networks.gradcam import grad_cam
-from ..networks.runtime import tempered
+from ..networks.runtime import runtime_for, tempered
 from ..pages.heat_maps import Panel, contact_sheet, image_name, write_heat
 from .assessment import Assessment
 
@@ -116,13 +115,14 @@ def explain(
     card = chosen.card
     require_choice("--target", [target] if target else [], card.classes)
     network = chosen.network()
-    run = TorchRuntime(network, resolve_devices(device)[:1])
     names = unique_names(subject.name for subject in found)
     panels = []
     with draft_folder(folder, _FILES, overwrite) as draft:
         (draft.files / "heat-maps").mkdir()
         for subject, name in zip(found, names, strict=True):
             basis = "post" if subject.chip.shape[2] == 4 else "pre-post"
+            # This is the runtime that `infer` uses, so a close call gives the map's grade.
+            run = runtime_for(chosen, device, basis)
             outputs = run(subject.chip[None])[:, : len(card.classes)]
             (chances,) = tempered(outputs, card.temperature.get(basis, 1))
             index = card.classes.index(target) if target else int(chances.argmax())

@@ -178,9 +178,6 @@ def train_model(
         Pictures(tests, card, workers)
     training = _with_cloud([sample for sample in samples if sample.split == "train"], recipe)
     validation = [sample for sample in samples if sample.split == "val"]
-    log.info(
-        "Training on %d images, validating on %d, on %s.", len(training), len(validation), device
-    )
     if recipe.kind == "classify" and not any(any(sample.labels) for sample in validation):
         raise DatasetError(
             "The validation places have no labels; label more, or pass --set validation=0.3."
@@ -220,6 +217,8 @@ class _Run:
         self.card.training["class_counts"] = [int(count) for count in counts]
 
     def _fit(self, network: torch.nn.Module, task: Task) -> History:
+        counts = len(self.training), len(self.validation)
+        log.info("Training on %d images, validating on %d, on %s.", *counts, self.device)
         key = _fingerprint(self.recipe, [*self.training, *self.validation])
         checkpoint = checkpoint_of(self.path)
         return fit(network, task, self.recipe, self.device, self.workers, checkpoint, key)
