@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,15 @@ from .record import ModelUsed
 __all__ = ["Features"]
 
 
+def _unwritten_zeros(rows: int, width: int) -> np.ndarray:
+    """Return zeros that take memory only where they are written.
+
+    `np.zeros` asks for huge pages, which cost 0.6 GB for a million rows of which few are graded.
+    """
+    memory = mmap.mmap(-1, max(rows * width * np.float16().itemsize, 1), access=mmap.ACCESS_COPY)
+    return np.frombuffer(memory, np.float16, rows * width).reshape(rows, width)
+
+
 @dataclass(frozen=True)
 class Features:
     """A row for each building. One that was not graded has NaN probabilities."""
@@ -28,7 +38,7 @@ class Features:
 
     def placed(self, rows: np.ndarray, count: int) -> Features:
         """Return `count` rows, with these at the positions `rows`. Any given -1 is left out."""
-        values = np.zeros((count, self.values.shape[1]), np.float16)
+        values = _unwritten_zeros(count, self.values.shape[1])
         probabilities = np.full((count, self.probabilities.shape[1]), np.nan, np.float32)
         kept = rows >= 0
         values[rows[kept]] = self.values[kept]

@@ -19,7 +19,7 @@ from .survey import Models, with_scale
 __all__ = ["Plan", "make_plan"]
 
 # Rounded from docs/speed.md. They need only tell minutes from hours.
-_SEGMENTED_PIXELS_A_CORE_SECOND = 2e6
+_SEGMENTED_PIXELS_A_CORE_SECOND = 3e6
 _DECODED_PIXELS_A_CORE_SECOND = 30e6
 _START_SECONDS = 4
 _LINK_MEGABITS = 10
