@@ -90,7 +90,9 @@ def test_given_outlines_are_never_rejected_but_detected_ones_are(tmp_path, monke
     small = save(tmp_path / "a.tif", read(AFTER)[:, :256, :256])
     found = geodamage.infer(small, map=False, output="found").buildings
     monkeypatch.setattr(doubt, "_CLUTTER_ABOVE", -np.inf)
-    assert len(found) and geodamage.infer(small, map=False, output="none").buildings.empty
+    none = geodamage.infer(small, map=False, output="none")
+    assert len(found) and none.buildings.empty
+    assert f"left out: {len(found)}." in none.summary()
     given = geodamage.infer(small, buildings=found.geometry, map=False, output="given")
     assert (given.buildings.status == "assessed").sum() == len(found)
 

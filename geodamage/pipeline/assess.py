@@ -224,6 +224,11 @@ class _Run:
             ours = graded.table[graded.is_real].reset_index(drop=True)
             geometry = buildings.shapes[graded.is_real]
             theirs = ours[[]]
+            if rejected := np.count_nonzero(~graded.is_real):
+                record.notes.append(
+                    "Detected outlines that the model judged to be no buildings, and that are "
+                    f"left out: {rejected:,}."
+                )
         else:
             rows, geometry = given.near, given.geometry
             ours = with_far_rows(graded.table, rows, geometry, given.missing, grid)
