@@ -307,11 +307,14 @@ def drone_photo(path, data, pitch=-90, zoom=1, orientation=1):
     return plain_image(path, data, exif=exif, xmp=xmp.encode(), quality=95)
 
 
-@pytest.mark.parametrize(("pitch", "zoom", "factor"), [(-90, 0, 1), (-90, 2, 0.5), (-80, 1, 1.023)])
+@pytest.mark.parametrize(
+    ("pitch", "zoom", "factor"),
+    [(-90, 0, 1), (-90, 2, 0.5), (-80, 1, np.cos(np.radians(10)) ** -1.5)],
+)
 def test_a_drone_photo_gives_its_scale_and_position(tmp_path, pitch, zoom, factor):
     (source,) = sort(drone_photo(tmp_path / "a.jpg", noise(300, 400), pitch, zoom)).scene.sources
     assert source.position == (-95.75, 29.5)
-    assert source.grid.gsd == pytest.approx(factor * 120 * 43.27 / 24 / 500, rel=0.001)
+    assert source.grid.gsd == pytest.approx(factor * 120 * 43.27 / 24 / 500)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
